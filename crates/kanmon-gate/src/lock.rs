@@ -130,7 +130,7 @@ pub fn is_unchanged(pinned: &Json, live: &Json) -> bool {
     if pinned == live {
         return true;
     }
-    let (Ok(mut pinned), Ok(mut live)) = (pinned.read::<Value>(), live.read::<Value>()) else { return false };
+    let (Ok(mut pinned), Ok(mut live)) = (pinned.to_value(), live.to_value()) else { return false };
     for (hint, cautious) in HINTS {
         let take = |definition: &mut Value| {
             let hints = definition.get_mut("annotations")?.as_object_mut()?;

@@ -4,8 +4,9 @@ use bytes::Bytes;
 
 use crate::{
     Json, JsonError, Object, RpcError, Strictness, Text,
-    json::{scan_on_one_line, write_string},
+    json::scan_on_one_line,
     scanner::{Scanned, Scanner},
+    strings::write_string,
 };
 
 /// One JSON-RPC message.

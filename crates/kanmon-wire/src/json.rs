@@ -8,7 +8,8 @@ use serde_json::value::RawValue;
 
 use crate::{
     Object, Text,
-    scanner::{JsonError, Scanned, Scanner, Strictness, plain_prefix},
+    scanner::{JsonError, Scanned, Scanner, Strictness},
+    strings::{read_string, room_for, write_string},
 };
 
 /// One valid JSON value, on one line. Clones share the text.
@@ -84,10 +85,17 @@ impl Json {
         serde_json::from_str(&self.0)
     }
 
+    /// The value as a tree, within the limits of [`Strictness::Strict`]. Unlike [`read`](Self::read),
+    /// it gives no key a meaning of its own, as serde_json does one.
+    pub fn to_value(&self) -> Result<serde_json::Value, JsonError> {
+        let mut scanner = Scanner::new(&self.0, Strictness::Strict);
+        let value = scanner.build()?;
+        scanner.finish().map(|()| value)
+    }
+
     /// The decoded text, if this is a string.
     pub fn as_str(&self) -> Option<Cow<'_, str>> {
-        let inner = self.0.strip_prefix('"')?.strip_suffix('"')?;
-        if inner.contains('\\') { self.read().ok().map(Cow::Owned) } else { Some(Cow::Borrowed(inner)) }
+        read_string(&self.0)
     }
 
     /// The decoded text, if this is a string, sharing the message's memory where it can.
@@ -210,36 +218,10 @@ fn write_canonical(scanner: &mut Scanner, out: &mut String) -> Scanned<()> {
 }
 
 fn write_scalar(out: &mut String, scalar: &str) {
-    match scalar.contains('\\').then(|| serde_json::from_str::<String>(scalar)) {
-        Some(Ok(decoded)) => write_string(out, &decoded),
+    match read_string(scalar) {
+        Some(Cow::Owned(decoded)) => write_string(out, &decoded),
         _ => out.push_str(scalar),
     }
-}
-
-/// Spells `text` as serde_json does, but finds the escapes 16 bytes at a time and copies once.
-pub(crate) fn write_string(out: &mut String, mut text: &str) {
-    out.push('"');
-    loop {
-        let (plain, rest) = text.split_at(plain_prefix(text.as_bytes()));
-        out.push_str(plain);
-        let Some(byte) = rest.bytes().next() else { return out.push('"') };
-        match byte {
-            b'"' => out.push_str(r#"\""#),
-            b'\\' => out.push_str(r"\\"),
-            b'\n' => out.push_str(r"\n"),
-            b'\r' => out.push_str(r"\r"),
-            b'\t' => out.push_str(r"\t"),
-            0x08 => out.push_str(r"\b"),
-            0x0c => out.push_str(r"\f"),
-            _ => out.push_str(&format!(r"\u{byte:04x}")),
-        }
-        text = &rest[1..];
-    }
-}
-
-/// Enough for `text` as a string with the usual share of escapes, so that it is not moved.
-pub(crate) fn room_for(text: &str) -> usize {
-    text.len() + text.len() / 4 + 2
 }
 
 #[expect(clippy::ptr_arg, reason = "the variant says whether the text lies inside `whole`")]

@@ -12,6 +12,7 @@ pub mod meta;
 mod object;
 mod revision;
 mod scanner;
+mod strings;
 
 pub use bytestring::ByteString as Text;
 pub use capabilities::{Ability, Capabilities};

@@ -4,8 +4,9 @@ use std::{borrow::Cow, fmt};
 
 use crate::{
     Json, Text,
-    json::{room_for, share, write_string},
+    json::share,
     scanner::{Scanned, Scanner},
+    strings::{room_for, write_string},
 };
 
 /// The members of an object, in order, with their values still raw.

@@ -2,6 +2,10 @@
 
 use std::borrow::Cow;
 
+use serde_json::{Map, Value};
+
+use crate::strings::{escape_len, plain_prefix, read_string, valid_prefix};
+
 /// How much a parse insists on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strictness {
@@ -114,6 +118,29 @@ impl<'a> Scanner<'a> {
         Ok(&self.text[start..self.at])
     }
 
+    /// Validates the next value and builds it.
+    pub(crate) fn build(&mut self) -> Scanned<Value> {
+        match self.peek() {
+            Some(b'{') => {
+                let mut members = Map::new();
+                self.members(|this, key| {
+                    this.build().map(|value| drop(members.insert(key.to_string(), value)))
+                })?;
+                Ok(members.into())
+            }
+            Some(b'[') => {
+                let mut items = Vec::new();
+                self.elements(|this| this.build().map(|item| items.push(item)))?;
+                Ok(items.into())
+            }
+            Some(b'"') => match read_string(self.value()?) {
+                Some(text) => Ok(text.into()),
+                None => self.fail("a string without half a surrogate pair, ending"),
+            },
+            _ => self.value()?.parse().or_else(|_| self.fail("a number below 1e309, ending")),
+        }
+    }
+
     fn skip(&mut self) -> Scanned<()> {
         self.value().map(drop)
     }
@@ -128,9 +155,9 @@ impl<'a> Scanner<'a> {
         self.sequence(b'{', b'}', |this| {
             let key = match this.key()? {
                 (quoted, false) => Cow::Borrowed(&quoted[1..quoted.len() - 1]),
-                (quoted, true) => match serde_json::from_str(quoted) {
-                    Ok(decoded) => Cow::Owned(decoded),
-                    Err(_) => return this.fail("a key without half a surrogate pair"),
+                (quoted, true) => match read_string(quoted) {
+                    Some(decoded) => decoded,
+                    None => return this.fail("a key without half a surrogate pair"),
                 },
             };
             visit(this, &key)?;
@@ -197,18 +224,16 @@ impl<'a> Scanner<'a> {
         let mut escaped = false;
         loop {
             at += plain_prefix(&bytes[at..]);
-            at += match bytes[at..] {
-                [b'"', ..] => {
-                    self.at = at + 1;
-                    return Ok(escaped);
-                }
-                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
-                [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => 6,
-                _ => {
-                    self.at = at;
-                    return self.fail("a closing quote or a valid escape");
-                }
+            if bytes.get(at) == Some(&b'"') {
+                self.at = at + 1;
+                return Ok(escaped);
+            }
+            let Some(length) = escape_len(&bytes[at..]) else {
+                self.at = at;
+                return self.fail("a closing quote or a valid escape");
             };
+            at += length;
+            at += valid_prefix(&bytes[at..]);
             escaped = true;
         }
     }
@@ -245,21 +270,4 @@ impl<'a> Scanner<'a> {
         self.at += count;
         if count == 0 { self.fail(expected) } else { Ok(()) }
     }
-}
-
-/// The length of the prefix that a JSON string can hold without an escape.
-#[inline]
-pub(crate) fn plain_prefix(bytes: &[u8]) -> usize {
-    use wide::u8x16;
-    let (chunks, tail) = bytes.as_chunks::<16>();
-    for (index, chunk) in chunks.iter().enumerate() {
-        let chunk = u8x16::from_array(*chunk);
-        let control = chunk.min(u8x16::splat(0x1f)).simd_eq(chunk);
-        let stops = control | chunk.simd_eq(u8x16::splat(b'"')) | chunk.simd_eq(u8x16::splat(b'\\'));
-        let mask = stops.to_bitmask();
-        if mask != 0 {
-            return index * 16 + mask.trailing_zeros() as usize;
-        }
-    }
-    chunks.len() * 16 + tail.iter().take_while(|&&byte| byte >= 0x20 && byte != b'"' && byte != b'\\').count()
 }

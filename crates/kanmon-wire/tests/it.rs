@@ -59,6 +59,22 @@ fn an_empty_elicitation_capability_means_forms_only() {
     assert!(!declared(json!({"sampling": {}})).has(Ability::SamplingWithTools));
 }
 
+#[test]
+fn no_key_has_a_meaning_of_its_own_in_a_tree() {
+    let disguised = json!({"$serde_json::private::RawValue": r#"{"table":"scratch"}"#});
+    assert_eq!(Json::of(&disguised).to_value().unwrap(), disguised);
+}
+
+#[test]
+fn a_tree_cannot_hold_half_a_surrogate_pair_or_an_endless_number() {
+    let fault = |text| strict(text).unwrap().to_value().unwrap_err().to_string();
+    assert_eq!(
+        fault(r#"["\ud83d\n"]"#),
+        "expected a string without half a surrogate pair, ending at byte 11"
+    );
+    assert_eq!(fault("[1e400]"), "expected a number below 1e309, ending at byte 6");
+}
+
 fn values() -> impl Strategy<Value = Value> {
     let text = prop_oneof![any::<String>(), "[a-z\"\\\\\n\u{1}é]{0,40}"];
     let leaf = prop_oneof![
@@ -84,14 +100,27 @@ proptest! {
         let parsed = strict(&serde_json::to_string_pretty(&value).unwrap()).unwrap();
         prop_assert!(!parsed.text().contains('\n'));
         prop_assert_eq!(&parsed.read::<Value>().unwrap(), &value);
+        prop_assert_eq!(&parsed.to_value().unwrap(), &value);
         prop_assert_eq!(&parsed.canonical().read::<Value>().unwrap(), &value);
         prop_assert_eq!(parsed.canonical(), Json::of(&value).canonical());
         prop_assert_eq!(parsed.pretty(), serde_json::to_string_pretty(&value).unwrap());
     }
 
     #[test]
-    fn a_string_is_spelt_as_serde_json_spells_it(text in r#"([a-z ]{0,20}[\x00-\x1f"\\/\x7fé世]){0,6}"#) {
+    fn a_string_is_spelt_as_serde_json_spells_it(text in r#"([a-z ]{0,20}|[a-z世]{60,70}|[\x00-\x1f"\\/\x7fé世]){0,30}"#) {
         prop_assert_eq!(Json::string(&text).to_string(), serde_json::to_string(&text).unwrap());
+    }
+
+    #[test]
+    fn escapes_are_read_as_serde_json_reads_them_at_any_place_in_a_long_string(
+        before in r#"([a-zé世 ]{1,9}|[a-z]{60,70}|(\\\\){1,40}|\\["/bfnrt]|\\u00[0-9a-fA-F]{2}|\\ud83d\\uDE00){0,40}"#,
+        fault in r#"(\\|"|\\x|\\é|\x01|\\\x01|\\u12g4|\\ud83d|\\ude00|)"#,
+        after in r#"([a-z]{1,9}|\\n){0,30}"#,
+    ) {
+        let text = format!(r#"["{before}{fault}{after}","{after}"]"#);
+        let parsed = strict(&text);
+        prop_assert_eq!(parsed.is_ok(), serde_json::from_str::<&serde_json::value::RawValue>(&text).is_ok());
+        prop_assert_eq!(parsed.and_then(|json| json.to_value()).ok(), serde_json::from_str::<Value>(&text).ok());
     }
 
     #[test]

@@ -186,7 +186,7 @@ impl Hub {
     /// What the gate would do with a `tools/call`, which is not made.
     pub async fn explain(&self, request: &Request<Caller>) -> Result<Explanation, Stop> {
         let route = call::resolve(self, request).await?;
-        let (target, args) = (&route.item.target, route.arguments().read::<Value>().unwrap_or_default());
+        let (target, args) = (&route.item.target, route.arguments().to_value().unwrap_or_default());
         let ruling =
             Ruling::new(route.snapshot.rules_for(&route.item), target, request.caller.subject(), &args);
         let (action, cause) = match ruling.verdict(

@@ -137,7 +137,7 @@ pub fn validate(route: &Route) -> Result<Value, Stop> {
     let invalid = |problems: &str| {
         Stop::failed("invalid", format!("Invalid arguments for {target}; nothing ran.\n{problems}"))
     };
-    let args: Value = text.read().map_err(|error| invalid(&error.to_string()))?;
+    let args = text.to_value().map_err(|error| invalid(&error.to_string()))?;
     if !args.is_object() {
         return Err(invalid("The arguments must be a JSON object."));
     }
