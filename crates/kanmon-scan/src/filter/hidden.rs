@@ -6,11 +6,11 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
+use super::anchors::Anchors;
 use super::escape::{is_escaped, json_char};
 use super::splice;
 
 const ESCAPE: char = '\u{1b}';
-const BLOCK: usize = 128;
 /// Nested isolates with a mark or two are the longest runs of ordinary text.
 const LONGEST_ORDINARY_RUN: usize = 6;
 const SUBDIVISION_FLAGS: [&str; 3] = ["gbeng", "gbsct", "gbwls"];
@@ -80,49 +80,33 @@ pub(crate) fn hidden_runs(json: &str) -> impl Iterator<Item = HiddenRun> {
     })
 }
 
-/// The next `\u` escape or raw character that may be invisible.
+/// The next escape character or invisible one, raw or as a `\u` escape.
 fn next_suspect(json: &str, mut at: usize) -> Option<usize> {
+    static STARTS: LazyLock<Anchors> = LazyLock::new(|| {
+        let first_two_bytes = |c: char| c.to_string().as_bytes()[..2].to_vec();
+        let all = ('\0'..='\u{ffff}').chain('\u{e0000}'..='\u{e0fff}');
+        let mut starts = Vec::from_iter(all.filter(|&c| is_invisible(c)).map(first_two_bytes));
+        starts.dedup();
+        starts.push(br"\u".into());
+        Anchors::new(&starts)
+    });
     let bytes = json.as_bytes();
-    let is_escape = |a: u8, b: u8| (a == b'\\') & (b == b'u');
-    while at + 1 < bytes.len() {
-        let block = &bytes[at..bytes.len().min(at + BLOCK + 1)];
-        let suspect = |a, b| is_escape(a, b) | may_start_invisible(a, b);
-        if any_pair(block, |a, b| !a.is_ascii() | is_escape(a, b)) && any_pair(block, suspect) {
-            let found = (at..).zip(block.windows(2)).find(|&(i, pair)| {
-                suspect(pair[0], pair[1])
-                    && json_char(json, i).is_some_and(|(c, _)| c == ESCAPE || is_invisible(c))
-                    && !is_escaped(bytes, i)
-            });
-            if let Some((i, _)) = found {
-                return Some(i);
+    loop {
+        at = STARTS.find(bytes, at)?.start();
+        // Text that is all escapes is not searched anew for each.
+        loop {
+            let Some((c, length)) = json_char(json, at).filter(|_| !is_escaped(bytes, at)) else {
+                break at += 1;
+            };
+            if c == ESCAPE || is_invisible(c) {
+                return Some(at);
+            }
+            at += length;
+            if !bytes[at..].starts_with(br"\u") {
+                break;
             }
         }
-        at += BLOCK;
     }
-    None
-}
-
-/// Has no early exit, so that it compiles to vector instructions.
-#[inline(always)]
-fn any_pair(block: &[u8], test: impl Fn(u8, u8) -> bool) -> bool {
-    let any =
-        |block: &[u8]| block.iter().zip(&block[1..]).fold(0, |any, (&a, &b)| any | u8::from(test(a, b))) != 0;
-    match block.first_chunk::<{ BLOCK + 1 }>() {
-        Some(whole) => any(whole),
-        None => any(block),
-    }
-}
-
-/// The first two UTF-8 bytes of everything in [`is_invisible`].
-#[inline(always)]
-fn may_start_invisible(a: u8, b: u8) -> bool {
-    (a == 0xF3)
-        | ((a == 0xE2) & (b & 0xFE == 0x80))
-        | ((a == 0xEF) & ((b == 0xB8) | (b == 0xBB) | (b == 0xBE)))
-        | ((a & 0xFD == 0xE1) & ((b == 0x85) | (b == 0xA0)))
-        | ((a == 0xC2) & (b == 0xAD))
-        | ((a == 0xCD) & (b == 0x8F))
-        | ((a == 0xD8) & (b == 0x9C))
 }
 
 pub(crate) fn is_invisible(c: char) -> bool {
