@@ -10,6 +10,7 @@ use tokio::{
 };
 
 const READ_BYTES: usize = 64 << 10;
+const MAX_EXPECTED_BYTES: usize = 512 << 10;
 
 /// A line was longer than [`MAX_MESSAGE_BYTES`].
 #[derive(Debug, thiserror::Error)]
@@ -20,7 +21,7 @@ pub(crate) struct TooLong;
 pub(crate) fn read(
     reader: impl AsyncRead + Unpin,
 ) -> impl futures_util::Stream<Item = Result<Bytes, TooLong>> {
-    let lines = Lines { reader, buffer: BytesMut::new(), searched: 0, skipping: false };
+    let lines = Lines { reader, buffer: BytesMut::new(), searched: 0, last_length: 0, skipping: false };
     futures_util::stream::unfold(lines, |mut lines| async move { Some((lines.next().await?, lines)) })
 }
 
@@ -28,6 +29,7 @@ struct Lines<R> {
     reader: R,
     buffer: BytesMut,
     searched: usize,
+    last_length: usize,
     skipping: bool,
 }
 
@@ -37,6 +39,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
             if let Some(offset) = memchr::memchr(b'\n', &self.buffer[self.searched..]) {
                 let line = self.buffer.split_to(std::mem::take(&mut self.searched) + offset).freeze();
                 self.buffer.advance(1);
+                self.last_length = line.len();
                 if std::mem::take(&mut self.skipping) || line.trim_ascii().is_empty() {
                     continue;
                 }
@@ -49,8 +52,11 @@ impl<R: AsyncRead + Unpin> Lines<R> {
                     return Some(Err(TooLong));
                 }
             }
-            if self.buffer.capacity() - self.buffer.len() < READ_BYTES / 8 {
-                self.buffer.reserve(READ_BYTES.max(self.buffer.len()));
+            // One long line is likely followed by another, which should arrive in few reads and not be moved.
+            let expected = self.last_length.min(MAX_EXPECTED_BYTES);
+            let missing = expected.saturating_sub(self.buffer.len());
+            if self.buffer.capacity() - self.buffer.len() < missing + READ_BYTES / 8 {
+                self.buffer.reserve(READ_BYTES.max(self.buffer.len()).max(4 * expected));
             }
             if self.reader.read_buf(&mut self.buffer).await.unwrap_or(0) == 0 {
                 if self.buffer.is_empty() {
@@ -67,10 +73,13 @@ pub(crate) async fn write(
     mut writer: impl AsyncWrite + Unpin,
     mut messages: mpsc::Receiver<Bytes>,
 ) -> io::Result<()> {
-    let mut batch = Vec::new();
+    let (mut batch, mut was_busy) = (Vec::new(), false);
     while let Some(first) = messages.recv().await {
-        // Lets the tasks that are ready add their messages.
-        tokio::task::yield_now().await;
+        // Lets the tasks that are ready add their messages. A lone caller is spared the system call.
+        if was_busy || !messages.is_empty() {
+            tokio::task::yield_now().await;
+        }
+        was_busy = !messages.is_empty();
         for message in std::iter::once(first).chain(std::iter::from_fn(|| messages.try_recv().ok())) {
             if batch.len() + message.len() > READ_BYTES {
                 writer.write_all_buf(&mut Buf::chain(batch.as_slice(), message)).await?;

@@ -21,6 +21,13 @@ struct Shared {
 struct State {
     group: Group,
     is_committing: bool,
+    last_size: usize,
+}
+
+impl State {
+    fn is_busy(&self) -> bool {
+        self.last_size.max(self.group.records.len()) > 1
+    }
 }
 
 #[derive(Default)]
@@ -63,14 +70,17 @@ impl GroupCommit {
 impl Shared {
     async fn commit_all(self: Arc<Self>) {
         loop {
-            // Lets every call that is ready join the group.
-            tokio::task::yield_now().await;
+            // Lets every call that is ready join the group. A lone caller is spared the system call.
+            if self.state.lock().is_busy() {
+                tokio::task::yield_now().await;
+            }
             let Group { records, marks, committed } = {
                 let mut state = self.state.lock();
                 state.is_committing = !state.group.records.is_empty();
                 if !state.is_committing {
                     return;
                 }
+                state.last_size = state.group.records.len();
                 std::mem::take(&mut state.group)
             };
             let commit = self.writer.append(move |tx| {

@@ -139,11 +139,13 @@ impl Http {
         headers: Option<HeaderMap>,
         body: Bytes,
     ) -> Result<Response<ResponseBody>, Error> {
-        let headers = headers.unwrap_or_else(|| self.target.lock().headers.clone());
         for attempt in 1.. {
             let mut request = Request::new(body.clone());
-            (*request.method_mut(), *request.headers_mut()) = (method.clone(), headers.clone());
-            *request.uri_mut() = self.target.lock().path.clone();
+            *request.method_mut() = method.clone();
+            (*request.uri_mut(), *request.headers_mut()) = {
+                let target = self.target.lock();
+                (target.path.clone(), headers.as_ref().unwrap_or(&target.headers).clone())
+            };
             let authorization = match &self.remote.authorizer {
                 Some(authorizer) => authorizer.authorization().await.map_err(Error::Unauthorized)?,
                 None => None,
