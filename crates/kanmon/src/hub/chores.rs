@@ -7,7 +7,7 @@ use kanmon_sandbox::Blocked;
 use kanmon_store::{Record, Tx, now};
 use tokio::{sync::mpsc, time::sleep};
 
-use super::{Hub, reload::Urgency, tasks};
+use super::{Hub, reload::Urgency, rest, tasks};
 use crate::{consent::Proposal, upstream::Event};
 
 /// How soon an edit, or a decision taken by another process, is noticed.
@@ -52,7 +52,7 @@ pub(super) async fn run(hub: Arc<Hub>, events: mpsc::Receiver<Event>) {
             sleep(TIDY_EVERY).await;
         }
     };
-    tokio::join!(watch(&hub, events), sweep, tidy);
+    tokio::join!(watch(&hub, events), sweep, tidy, rest::run(&hub));
 }
 
 async fn watch(hub: &Hub, mut events: mpsc::Receiver<Event>) {

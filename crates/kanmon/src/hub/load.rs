@@ -22,6 +22,7 @@ pub struct Load {
 #[derive(Default)]
 struct Counts {
     total: usize,
+    begun: u64,
     by_principal: HashMap<Text, usize>,
 }
 
@@ -46,12 +47,18 @@ impl Load {
     pub fn enter(&self, principal: Text) -> Busy {
         let mut counts = self.counts.lock();
         counts.total += 1;
+        counts.begun += 1;
         *counts.by_principal.entry(principal.clone()).or_default() += 1;
         Busy(self.counts.clone(), principal)
     }
 
     pub fn calls(&self) -> usize {
         self.counts.lock().total
+    }
+
+    /// How many calls have begun since the start.
+    pub fn begun(&self) -> u64 {
+        self.counts.lock().begun
     }
 
     /// Refuses new calls from now on.

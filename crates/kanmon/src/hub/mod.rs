@@ -8,6 +8,7 @@ mod chores;
 mod load;
 mod reload;
 pub mod report;
+mod rest;
 mod service;
 mod tasks;
 

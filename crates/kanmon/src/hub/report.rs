@@ -6,7 +6,6 @@ use kanmon_gate::{Action, Ruling, Verdict};
 use kanmon_mcp::{Outcome, Request};
 use kanmon_wire::{Json, Object, RpcError};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{
     Caller, Hub,
