@@ -14,7 +14,7 @@ const NEAR_SPELLING: f32 = 0.8;
 const SHORTEST_PREFIX: usize = 4;
 const SHORTEST_TYPO: usize = 5;
 /// How far a synonym or translation covers a word of a tool's name.
-const SYNONYM_COVER: f32 = 0.6;
+const SYNONYM_COVER: f32 = 0.8;
 /// What a tool loses for being just like one ranked above it.
 const REPETITION_PENALTY: f32 = 0.4;
 /// How many of the best tools are reordered for variety.
@@ -47,22 +47,29 @@ impl Index {
     }
 
     /// Each query word adds its best spelling and its best meaning, so the exact word counts twice.
+    /// The sum grows with the root of the words matched: one strong word is often a coincidence.
     fn match_scores(&self, query: &[Word]) -> Vec<f32> {
-        let mut totals = vec![0.0; self.tools.len()];
-        let mut best = vec![0.0_f32; self.tools.len()];
+        let mut totals = vec![(0.0, 0.0_f32); self.tools.len()];
+        let mut best = vec![[0.0_f32; 2]; self.tools.len()];
+        let mut matched = Vec::new();
         for word in query {
             let meanings = self.meaning_terms(word).map(|term| (term, 1.0)).collect();
-            for alternatives in [self.spellings(word), meanings] {
-                let scores = |term: usize| self.terms[term].scores.iter().copied();
-                for &(term, weight) in &alternatives {
-                    scores(term).for_each(|(at, score)| best[at] = best[at].max(weight * score));
-                }
-                for &(term, _) in &alternatives {
-                    scores(term).for_each(|(at, _)| totals[at] += std::mem::take(&mut best[at]));
+            for (way, alternatives) in [self.spellings(word), meanings].into_iter().enumerate() {
+                for (term, weight) in alternatives {
+                    for &(at, score) in &self.terms[term].scores {
+                        if best[at] == [0.0; 2] {
+                            matched.push(at);
+                        }
+                        best[at][way] = best[at][way].max(weight * score);
+                    }
                 }
             }
+            for at in matched.drain(..) {
+                let [spelling, meaning] = std::mem::take(&mut best[at]);
+                totals[at] = (totals[at].0 + spelling + meaning, totals[at].1 + 1.0);
+            }
         }
-        totals
+        totals.into_iter().map(|(sum, words)| sum * words.sqrt()).collect()
     }
 
     fn meaning_terms(&self, word: &Word) -> impl Iterator<Item = usize> {

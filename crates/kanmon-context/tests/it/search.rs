@@ -21,6 +21,14 @@ fn search(query: &str, limit: usize) -> Vec<usize> {
     Index::new(catalog().iter().map(|(server, tool)| (*server, tool))).search(query, limit)
 }
 
+/// The name of the best of `tools`, which share a server with a few unrelated ones.
+fn best(query: &str, tools: &[Value]) -> String {
+    let others = ["ping", "sleep", "echo"].map(|name| tool(name, ""));
+    let all: Vec<_> = tools.iter().chain(&others).collect();
+    let found = Index::new(all.iter().map(|tool| ("s", *tool))).search(query, 1);
+    found.first().and_then(|at| all[*at]["name"].as_str()).unwrap_or_default().to_owned()
+}
+
 #[test]
 fn finds_the_tool_that_a_query_means() {
     for (query, expected) in [
@@ -57,6 +65,12 @@ fn copies_of_one_tool_do_not_crowd_out_the_next() {
     let index = Index::new([("a", &copy), ("a", &copy), ("a", &copy), ("a", &other), ("b", &other)]);
     assert!(index.search("write a file or note", 2).iter().any(|at| *at < 3));
     assert!(index.search("write a file or note", 2).iter().any(|at| *at >= 3));
+}
+
+#[test]
+fn matching_most_of_a_query_beats_one_word_of_a_name() {
+    let tools = [tool("harbor", ""), tool("almanac", "Tides, moonrise and sunset.")];
+    assert_eq!(best("harbor tides, moonrise and sunset", &tools), "almanac");
 }
 
 #[test]
