@@ -1,6 +1,7 @@
 //! Tool search: BM25 over weighted fields, with a trilingual lexicon. `docs/context.md` has the method.
 
 mod build;
+mod lexicon;
 mod rank;
 pub(crate) mod words;
 

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::ops::Bound;
 
+use super::lexicon::related;
 use super::words::{Word, words};
 use super::{Index, Tool};
 
@@ -13,6 +14,8 @@ const QUERY_BYTES: usize = 2000;
 const NEAR_SPELLING: f32 = 0.8;
 const SHORTEST_PREFIX: usize = 4;
 const SHORTEST_TYPO: usize = 5;
+/// What a related action scores, against a synonym.
+const RELATED_ACTION: f32 = 0.5;
 /// How far a synonym or translation covers a word of a tool's name.
 const SYNONYM_COVER: f32 = 0.8;
 /// What a tool loses for being just like one ranked above it.
@@ -53,7 +56,7 @@ impl Index {
         let mut best = vec![[0.0_f32; 2]; self.tools.len()];
         let mut matched = Vec::new();
         for word in query {
-            let meanings = self.meaning_terms(word).map(|term| (term, 1.0)).collect();
+            let meanings = self.meaning_terms(word).collect();
             for (way, alternatives) in [self.spellings(word), meanings].into_iter().enumerate() {
                 for (term, weight) in alternatives {
                     for &(at, score) in &self.terms[term].scores {
@@ -72,8 +75,10 @@ impl Index {
         totals.into_iter().map(|(sum, words)| sum * words.sqrt()).collect()
     }
 
-    fn meaning_terms(&self, word: &Word) -> impl Iterator<Item = usize> {
-        word.meanings.iter().filter_map(|meaning| self.meanings.get(meaning).copied())
+    fn meaning_terms(&self, word: &Word) -> impl Iterator<Item = (usize, f32)> {
+        let own = word.meanings.iter().map(|meaning| (*meaning, 1.0));
+        own.chain(related(word.meanings).map(|meaning| (meaning, RELATED_ACTION)))
+            .filter_map(|(meaning, weight)| Some((*self.meanings.get(meaning)?, weight)))
     }
 
     /// The word, words that start with it or that it starts with (`config`, `configure`), and,
@@ -107,8 +112,10 @@ impl Index {
     /// `create_document` and for part of `create_document_style`.
     fn name_covers(&self, query: &[Word]) -> Vec<f32> {
         let exact = query.iter().filter_map(|word| self.words.get(&word.text)).map(|term| (*term, 1.0));
-        let similar =
-            query.iter().flat_map(|word| self.meaning_terms(word)).map(|term| (term, SYNONYM_COVER));
+        let mut similar: Vec<_> = query.iter().flat_map(|word| self.meaning_terms(word)).collect();
+        // A word of a name is covered once, by its closest match.
+        similar.sort_unstable_by(best_first);
+        let similar = similar.into_iter().map(|(term, weight)| (term, weight * SYNONYM_COVER));
         let mut covers = vec![0.0; self.tools.len()];
         let mut covered = HashSet::new();
         for (term, weight) in exact.chain(similar) {

@@ -1,11 +1,12 @@
 //! Turns English, Japanese and Chinese text, and identifiers, into words that can be compared.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use rust_stemmers::{Algorithm, Stemmer};
 use unicode_normalization::UnicodeNormalization;
 
+use super::lexicon::LEXICON;
 use crate::tokens::is_cjk;
 
 /// In characters. No CJK entry of the lexicon is longer.
@@ -15,20 +16,6 @@ const LONGEST_WORD: usize = 64;
 
 static STOPWORDS: LazyLock<HashSet<&str>> =
     LazyLock::new(|| include_str!("stopwords.txt").split_whitespace().collect());
-
-/// From a word to its meanings. A meaning is named by its whole line, which no word can equal.
-static LEXICON: LazyLock<HashMap<String, Vec<&str>>> = LazyLock::new(|| {
-    let mut lexicon = HashMap::<String, Vec<&str>>::new();
-    for line in include_str!("lexicon.txt").lines().filter(|line| !line.starts_with('#')) {
-        for entry in line.split(' ') {
-            let meanings = lexicon.entry(stem(entry)).or_default();
-            if !meanings.contains(&line) {
-                meanings.push(line);
-            }
-        }
-    }
-    lexicon
-});
 
 pub(crate) struct Word {
     pub text: String,
@@ -55,7 +42,7 @@ pub(crate) fn simple_words(text: &str) -> impl Iterator<Item = Word> {
     words(text).into_iter().filter(|word| !word.is_compound)
 }
 
-fn stem(word: &str) -> String {
+pub(super) fn stem(word: &str) -> String {
     Stemmer::create(Algorithm::English).stem(word).into_owned()
 }
 

@@ -74,6 +74,14 @@ fn matching_most_of_a_query_beats_one_word_of_a_name() {
 }
 
 #[test]
+fn a_related_action_ranks_between_a_synonym_and_any_other() {
+    let tools = ["delete_label", "list_label", "add_label", "create_label"].map(|name| tool(name, ""));
+    assert_eq!(best("make a label", &tools), "create_label");
+    assert_eq!(best("make a label", &tools[..3]), "add_label");
+    assert_eq!(best("view a label", &tools), "list_label");
+}
+
+#[test]
 fn an_answer_holds_definitions_under_their_callable_names() {
     let definition =
         json!({"name": "x", "description": "a\nb", "inputSchema": {"$schema": "s", "type": "object"}});
