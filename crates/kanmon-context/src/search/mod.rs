@@ -2,6 +2,7 @@
 
 mod build;
 mod lexicon;
+mod query;
 mod rank;
 pub(crate) mod words;
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::ops::Bound;
 
 use super::lexicon::related;
-use super::words::{Word, words};
+use super::words::Word;
 use super::{Index, Tool};
 
 /// Of a longer query, only the start is read.
@@ -27,10 +27,7 @@ impl Index {
     /// The positions of up to `limit` tools that match `query`, best first.
     pub fn search(&self, query: &str, limit: usize) -> Vec<usize> {
         let query = query[..query.floor_char_boundary(QUERY_BYTES)].trim();
-        let mut query_words = words(query);
-        let mut seen = HashSet::new();
-        query_words.retain(|word| seen.insert(word.text.clone()));
-
+        let query_words = self.query_words(query);
         let scores = self.match_scores(&query_words);
         let covers = self.name_covers(&query_words);
         let score = |at: usize| match self.tools[at].is_named(query) {

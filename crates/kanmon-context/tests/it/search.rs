@@ -82,6 +82,32 @@ fn a_related_action_ranks_between_a_synonym_and_any_other() {
 }
 
 #[test]
+fn a_path_or_url_counts_as_its_kind_and_not_as_its_words() {
+    let names = ["read_weather", "read_file", "read_pdf", "read_url", "read_gitlab_url", "read_orders"];
+    let tools = names.map(|name| tool(name, ""));
+    for (query, expected) in [
+        ("read /srv/weather/today.log", "read_file"),
+        ("read ~/weather.log.", "read_file"),
+        ("read ../weather.log", "read_file"),
+        (r"read C:\weather\today.log", "read_file"),
+        ("读取/srv/weather/today.log的内容", "read_file"),
+        ("read https://example.com/weather/today.pdf", "read_url"),
+        ("read https://gitlab.com/weather", "read_gitlab_url"),
+        ("read /v2/orders", "read_orders"),
+    ] {
+        assert_eq!(best(query, &tools), expected, "{query}");
+    }
+    assert_eq!(best("read /srv/weather/today.pdf", &[tools[0].clone(), tools[2].clone()]), "read_pdf");
+}
+
+#[test]
+fn two_words_find_the_one_that_they_spell() {
+    let tools = [tool("read_log", ""), tool("authenticate", ""), tool("todo", "")];
+    assert_eq!(best("my to-do", &tools), "todo");
+    assert_eq!(best("sign in", &tools), "authenticate");
+}
+
+#[test]
 fn an_answer_holds_definitions_under_their_callable_names() {
     let definition =
         json!({"name": "x", "description": "a\nb", "inputSchema": {"$schema": "s", "type": "object"}});
