@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde_json::Value;
 
 use super::words::{Word, words};
-use super::{Index, Term, Tool};
+use super::{Index, Term, Tool, prior};
 use crate::definition;
 
 /// Name, server, first sentence, rest of the description, arguments.
@@ -59,8 +59,10 @@ impl Index {
                 name: definition::name(tool).to_owned(),
                 name_shares: counted.name_words.iter().map(|term| rarity[*term] / name_rarity).collect(),
                 gist,
+                prior: prior::simplicity(tool),
             });
         }
+        prior::favour_typical(&mut index.tools);
         index
     }
 

@@ -2,6 +2,7 @@
 
 mod build;
 mod lexicon;
+mod prior;
 mod query;
 mod rank;
 pub(crate) mod words;
@@ -35,4 +36,6 @@ struct Tool {
     name_shares: Vec<f32>,
     /// A unit vector, sorted by term, of the name, server and first sentence.
     gist: Vec<(usize, f32)>,
+    /// Scales every score of the tool. One at most.
+    prior: f32,
 }

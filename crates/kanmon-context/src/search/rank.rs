@@ -32,7 +32,7 @@ impl Index {
         let covers = self.name_covers(&query_words);
         let score = |at: usize| match self.tools[at].is_named(query) {
             true => f32::INFINITY,
-            false => scores[at] * (1.0 + covers[at]),
+            false => scores[at] * (1.0 + covers[at]) * self.tools[at].prior,
         };
         let mut found: Vec<_> =
             (0..self.tools.len()).map(|at| (at, score(at))).filter(|(_, score)| *score > 0.0).collect();

@@ -108,6 +108,22 @@ fn two_words_find_the_one_that_they_spell() {
 }
 
 #[test]
+fn a_vague_query_finds_the_tool_that_needs_least() {
+    let needing = |name, required: &[&str]| json!({"name": name, "inputSchema": {"required": required}});
+    let tools = [needing("brew_mocha", &["beans", "milk", "cocoa"]), needing("brew_espresso", &["beans"])];
+    assert_eq!(best("brew", &tools), "brew_espresso");
+    assert_eq!(best("brew mocha", &tools), "brew_mocha");
+}
+
+#[test]
+fn a_vague_query_finds_the_server_whose_main_job_it_is() {
+    let [brew, grind, pour, mop, dust] =
+        ["brew_coffee", "grind_coffee", "pour_coffee", "mop_floor", "dust_floor"].map(|name| tool(name, ""));
+    let tools = [("a", &brew), ("a", &mop), ("a", &dust), ("b", &brew), ("b", &grind), ("b", &pour)];
+    assert_eq!(Index::new(tools).search("brew", 2), [3, 0]);
+}
+
+#[test]
 fn an_answer_holds_definitions_under_their_callable_names() {
     let definition =
         json!({"name": "x", "description": "a\nb", "inputSchema": {"$schema": "s", "type": "object"}});
