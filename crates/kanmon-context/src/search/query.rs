@@ -1,29 +1,14 @@
 //! Reads a query: which words it asks for.
 
 use std::collections::HashSet;
-use std::sync::LazyLock;
-
-use regex::Regex;
 
 use super::Index;
 use super::words::{Word, words};
 
-/// A URL or a file's path is an argument, whose words would match tools by chance. Its kind and its
-/// host or extension say which tool takes it. A path with no extension may be an API's, and stays.
-static ARGUMENTS: LazyLock<[(Regex, &str); 2]> = LazyLock::new(|| {
-    [
-        (r"(?-u)https?://([\w.-]+)[!-~]*", " url $1 "),
-        (r"(?-u)(?:~|\B\.\.?|\B/[\w.-]+|\b[A-Z]:)(?:[/\\][\w.-]+)+\.([A-Za-z]\w{0,4})\b", " file $1 "),
-    ]
-    .map(|(pattern, kind)| (Regex::new(pattern).expect("a valid pattern"), kind))
-});
-
 impl Index {
     /// Each word of `query`, once.
     pub(super) fn query_words(&self, query: &str) -> Vec<Word> {
-        let query = ARGUMENTS
-            .iter()
-            .fold(query.to_owned(), |text, (pattern, kind)| pattern.replace_all(&text, *kind).into_owned());
+        let query: String = query.split_inclusive(|c: char| !c.is_ascii_graphic()).map(generalised).collect();
         let mut found = words(&query);
         found.extend(self.joined(&query));
         let mut seen = HashSet::new();
@@ -42,5 +27,22 @@ impl Index {
         });
         let is_known = |word: &Word| !word.meanings.is_empty() || self.words.contains_key(&word.text);
         pairs.flat_map(|pair| words(&pair)).filter(is_known).collect()
+    }
+}
+
+/// A URL or a file's path is an argument, whose words would match tools by chance. Its kind and its
+/// host or extension say which tool takes it. A path with no extension may be an API's, and stays.
+fn generalised(piece: &str) -> String {
+    let token = piece.trim_end_matches(|c: char| !c.is_ascii_graphic());
+    let after = &piece[token.len()..];
+    let token = token.trim_start_matches(['"', '\'', '`', '(']);
+    let token = token.trim_end_matches(|c: char| c.is_ascii_punctuation());
+    if let Some((_, address)) = token.split_once("http://").or(token.split_once("https://")) {
+        return format!(" url {} {after}", address.split(['/', ':', '?']).next().unwrap_or_default());
+    }
+    let is_rooted = token.starts_with(['/', '~', '.']) || token.contains(":\\");
+    match token.rsplit_once(['/', '\\']).and_then(|(folder, name)| Some((folder, name.rsplit_once('.')?.1))) {
+        Some((folder, extension)) if is_rooted && !folder.is_empty() => format!(" file {extension} {after}"),
+        _ => piece.to_owned(),
     }
 }

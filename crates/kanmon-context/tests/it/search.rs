@@ -88,7 +88,7 @@ fn a_path_or_url_counts_as_its_kind_and_not_as_its_words() {
     for (query, expected) in [
         ("read /srv/weather/today.log", "read_file"),
         ("read ~/weather.log.", "read_file"),
-        ("read ../weather.log", "read_file"),
+        ("read `../weather.log`", "read_file"),
         (r"read C:\weather\today.log", "read_file"),
         ("读取/srv/weather/today.log的内容", "read_file"),
         ("read https://example.com/weather/today.pdf", "read_url"),
