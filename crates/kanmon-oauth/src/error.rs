@@ -38,6 +38,18 @@ impl Error {
         matches!(self, Self::Refused { code, .. } if code != "invalid_client")
     }
 
+    /// Some issuers quote the secret that they refuse. Only its start is looked for, since the
+    /// description may have been cut short.
+    pub(crate) fn without(mut self, secret: &str) -> Self {
+        if let Self::Refused { description, .. } = &mut self
+            && let Some(at) = description.find(&secret[..secret.floor_char_boundary(12)])
+            && !secret.is_empty()
+        {
+            description.replace_range(at.., "[REDACTED]");
+        }
+        self
+    }
+
     pub(crate) fn refused(code: &str, description: Option<&str>) -> Self {
         Self::Refused {
             code: printable(code),

@@ -52,7 +52,11 @@ impl ClientIdentity {
         endpoint: &str,
         fields: &[(&str, &str)],
     ) -> Result<T, Error> {
-        issuer.reach.post(endpoint, "application/x-www-form-urlencoded", self.request(issuer, fields)?).await
+        let request = self.request(issuer, fields)?;
+        let tokens = fields.iter().filter(|(name, _)| name.ends_with("token")).map(|(_, value)| *value);
+        let sent = tokens.chain(self.secret.iter().map(Secret::expose));
+        let answer = issuer.reach.post(endpoint, "application/x-www-form-urlencoded", request).await;
+        answer.map_err(|error| sent.fold(error, Error::without))
     }
 
     fn request(&self, issuer: &Issuer, fields: &[(&str, &str)]) -> Result<Request<Bytes>, Error> {

@@ -87,6 +87,16 @@ impl Credentials {
         Some(header)
     }
 
+    /// The access and refresh tokens, and the secret of a dynamically registered client.
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        let registered = match &self.registration.kind {
+            Kind::Dynamic { identity, .. } => identity.secret.as_ref(),
+            Kind::Configured { .. } | Kind::Document(_) => None,
+        };
+        let tokens = self.tokens.iter().flat_map(|tokens| [Some(&tokens.access), tokens.refresh.as_ref()]);
+        tokens.chain([registered]).flatten()
+    }
+
     /// Whether there is a refresh token.
     pub fn can_refresh(&self) -> bool {
         self.tokens.as_ref().is_some_and(|tokens| tokens.refresh.is_some())

@@ -110,6 +110,20 @@ async fn an_exchange_answers_a_refusal_with_the_issuers_token() {
 }
 
 #[tokio::test]
+async fn an_error_does_not_repeat_the_token_that_the_issuer_quotes() {
+    let upstream = Upstream::start(json!({})).await;
+    upstream.issuer.route("/token", |seen| {
+        let quoted = format!("Bad token: {}", seen.field("subject_token").unwrap());
+        reply(400, &json!({ "error": "invalid_grant", "error_description": quoted }))
+    });
+    let client = upstream.client(json!({ "issuer": upstream.issuer.url, "client": { "id": "hub" } }));
+    let grant = Grant::Exchange(Arc::new(|| "callers-long-token.".repeat(50).into()));
+    let authorizer = Authorizer::new(client, grant, Arc::new(MemoryStore::default()), "key");
+    let why = authorizer.answer(refusal(StatusCode::UNAUTHORIZED, "")).await.unwrap_err();
+    assert!(why.ends_with("Bad token: [REDACTED]"), "{why}");
+}
+
+#[tokio::test]
 async fn a_stray_request_does_not_end_a_browser_login() {
     let upstream = Upstream::start(json!({})).await;
     let (opened, mut urls) = tokio::sync::mpsc::channel(1);

@@ -69,14 +69,13 @@ impl Served {
         let own = route.params.str("uri").unwrap_or_default().into_owned();
         let changes = route.connection.watch(Topic::Resource(own.clone())).await;
         let changes = changes.map_err(|error| {
-            RpcError::invalid_params(format!("{} cannot be subscribed to: {error}", route.server.source.name))
+            let why = route.clean_text(&error.to_string());
+            RpcError::invalid_params(format!("{} cannot be subscribed to: {why}", route.server.source.name))
         })?;
         let prefix = uri[..uri.len() - own.len()].to_owned();
-        let redactor = route.snapshot.redactor.clone();
+        let redact = route.text_redactor();
         let rename = move |change| match change {
-            Topic::Resource(changed) => {
-                Topic::Resource(format!("{prefix}{}", redactor.redact_text(&changed)))
-            }
+            Topic::Resource(changed) => Topic::Resource(format!("{prefix}{}", redact(&changed))),
             other => other,
         };
         Ok(changes.map(rename).boxed())

@@ -12,11 +12,14 @@ use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderValue, header};
 use kanmon_config::{Endpoint, Remote};
 use kanmon_mcp::client;
-use kanmon_oauth::{Authorizer, Challenge, Claims, Client, Grant, Interaction, MemoryStore, Secret};
+use kanmon_oauth::{
+    Authorizer, Challenge, Claims, Client, CredentialStore, Credentials, Grant, Interaction, Lock,
+    MemoryStore, Secret,
+};
 use parking_lot::Mutex;
 
 use super::{Account, GrantKind, Keeper, Link, UpstreamSettings};
-use crate::upstream::Spec;
+use crate::upstream::{Secrets, Spec};
 
 const MAX_SUBJECTS: usize = 10_000;
 
@@ -51,6 +54,13 @@ pub struct Provider {
     pub hub_url: String,
 }
 
+/// A server's spec for one user, with that user's credentials.
+pub struct Equipped {
+    pub spec: Spec,
+    pub access: Option<Arc<Access>>,
+    pub secrets: Arc<Secrets>,
+}
+
 fn is_authorization(name: &str) -> bool {
     name.eq_ignore_ascii_case("authorization")
 }
@@ -73,15 +83,10 @@ pub fn client_for(remote: &Remote, settings: Option<&UpstreamSettings>) -> Resul
 impl Provider {
     /// How the server runs for `user`. The entry's own secrets are the owner's, and reach no other
     /// user's instance.
-    pub fn equip(
-        &self,
-        spec: &Spec,
-        user: &str,
-        link: Option<&Link>,
-    ) -> Result<(Spec, Option<Arc<Access>>), String> {
+    pub fn equip(&self, spec: &Spec, user: &str, link: Option<&Link>) -> Result<Equipped, String> {
         let (mut own, settings) = (spec.clone(), spec.auth.as_ref());
         let account = Account { user: user.to_owned(), server: spec.resolved.name.clone() };
-        let (mut access, mut user_secret) = (None, None);
+        let (mut access, secrets) = (None, Arc::<Secrets>::default());
         let (texts, has_header): (Vec<&str>, bool) = match &mut own.resolved.endpoint {
             Endpoint::Remote(remote) => {
                 if settings.is_some() && !user.is_empty() {
@@ -89,7 +94,9 @@ impl Provider {
                 }
                 let has_header = remote.headers.keys().any(|name| is_authorization(name));
                 access = match client_for(remote, settings) {
-                    Ok(client) if !has_header => Some(Arc::new(Access::new(self, client, spec, account))),
+                    Ok(client) if !has_header => {
+                        Some(Arc::new(Access::new(self, client, spec, account, &secrets)))
+                    }
                     Err(why) if settings.is_some() => return Err(why),
                     _ => None,
                 };
@@ -101,9 +108,11 @@ impl Provider {
             Endpoint::Stdio(launch) => {
                 let variable = settings.and_then(|settings| settings.user_secret.as_ref());
                 if let Some(variable) = variable {
-                    user_secret = link.and_then(|link| self.keeper.secret(link));
-                    match &user_secret {
-                        Some(secret) => drop(launch.env.insert(variable.clone(), secret.clone())),
+                    match link.and_then(|link| self.keeper.secret(link)) {
+                        Some(secret) => {
+                            secrets.learn(&[&secret]);
+                            launch.env.insert(variable.clone(), secret);
+                        }
                         None if user.is_empty() => {}
                         None => return Err(login_advice(&account, &self.hub_url)),
                     }
@@ -122,13 +131,7 @@ impl Provider {
                 spec.resolved.name
             ));
         }
-        own.resolved.secrets.extend(user_secret);
-        Ok((own, access))
-    }
-
-    /// The secrets that users have given to a local server.
-    pub fn secrets<'a>(&self, links: impl Iterator<Item = &'a Link>) -> Vec<String> {
-        links.filter_map(|link| self.keeper.secret(link)).collect()
+        Ok(Equipped { spec: own, access, secrets })
     }
 }
 
@@ -136,6 +139,35 @@ fn login_advice(account: &Account, hub_url: &str) -> String {
     match account.user.is_empty() {
         true => format!("it needs a login; the user should run `kanmon login {}`", account.server),
         false => format!("it needs a login; the user should link their account at {hub_url}/accounts"),
+    }
+}
+
+/// Every token passes its store before it is used, so this is where an instance learns what to redact.
+struct Watched<S>(S, Arc<Secrets>);
+
+impl<S> Watched<S> {
+    fn learn(&self, credentials: Option<&Credentials>) {
+        let secrets = credentials.into_iter().flat_map(Credentials::secrets);
+        self.1.learn(&secrets.map(Secret::expose).collect::<Vec<_>>());
+    }
+}
+
+impl<S: CredentialStore> CredentialStore for Watched<S> {
+    fn load<'a>(&'a self, key: &'a str) -> BoxFuture<'a, Result<Option<Credentials>, String>> {
+        Box::pin(async { self.0.load(key).await.inspect(|loaded| self.learn(loaded.as_ref())) })
+    }
+
+    fn save<'a>(
+        &'a self,
+        key: &'a str,
+        credentials: Option<&'a Credentials>,
+    ) -> BoxFuture<'a, Result<(), String>> {
+        self.learn(credentials);
+        self.0.save(key, credentials)
+    }
+
+    fn lock<'a>(&'a self, key: &'a str) -> BoxFuture<'a, Result<Lock, String>> {
+        self.0.lock(key)
     }
 }
 
@@ -150,15 +182,23 @@ pub struct Access {
 }
 
 impl Access {
-    fn new(provider: &Provider, client: Client, spec: &Spec, account: Account) -> Self {
+    fn new(
+        provider: &Provider,
+        client: Client,
+        spec: &Spec,
+        account: Account,
+        secrets: &Arc<Secrets>,
+    ) -> Self {
         let (key, subjects, user) = (account.key(), provider.subjects.clone(), account.user.clone());
-        let unstored = |client, grant| Authorizer::new(client, grant, Arc::new(MemoryStore::default()), "");
+        let unstored = |client, grant| {
+            Authorizer::new(client, grant, Arc::new(Watched(MemoryStore::default(), secrets.clone())), "")
+        };
         let mut subject = None;
         let authorizer = match spec.auth.as_ref().map(|auth| auth.grant).unwrap_or_default() {
             GrantKind::Login => Authorizer::new(
                 client,
                 Grant::User(Interaction::Never),
-                Arc::new(provider.keeper.clone()),
+                Arc::new(Watched(provider.keeper.clone(), secrets.clone())),
                 key,
             ),
             GrantKind::TokenExchange if !user.is_empty() => {

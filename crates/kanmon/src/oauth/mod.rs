@@ -8,7 +8,7 @@ mod pages;
 mod settings;
 pub mod step_up;
 
-pub use access::{Access, Provider, Subjects, client_for};
+pub use access::{Access, Equipped, Provider, Subjects, client_for};
 pub use guard::{Guard, lacks_profile_scopes};
 pub use invitation::{UNLINKED, invite};
 pub use keeper::{Account, Keeper, Link};

@@ -58,12 +58,17 @@ impl Listing {
 /// A definition without the server's secrets. One that readers could take in different ways, and
 /// that would so get past the review, is left out.
 fn admit(item: &Json, log: &Log) -> Option<Json> {
-    let checked = Json::parse(log.redactor().redact_json(item.text()).into_owned(), Strictness::Strict)
-        .map_err(|error| error.to_string());
+    let checked =
+        Json::parse(log.redact_json(item.text()), Strictness::Strict).map_err(|error| error.to_string());
     let checked = checked.and_then(|item| {
         item.read::<serde_json::Value>().map(|_| compact(&item)).map_err(|error| error.to_string())
     });
     checked
-        .map_err(|why| log.write(&format!("[kanmon] left out the definition {:.80}: {why}", item.text())))
+        .map_err(|why| {
+            log.write(&format!(
+                "[kanmon] left out the definition {:.80}: {why}",
+                log.redact_json(item.text())
+            ))
+        })
         .ok()
 }

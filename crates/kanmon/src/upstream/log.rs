@@ -5,11 +5,14 @@ use std::{
     fs::{self, File},
     io::Write,
     path::PathBuf,
+    sync::Arc,
 };
 
 use kanmon_scan::Redactor;
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+
+use super::Secrets;
 
 /// The file is set aside at this size, and one such file is kept.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -20,7 +23,8 @@ const LAST_LINES: usize = 5;
 
 pub struct Log {
     path: PathBuf,
-    redactor: Redactor,
+    configured: Redactor,
+    own: Arc<Secrets>,
     tail: Mutex<Tail>,
 }
 
@@ -31,7 +35,7 @@ struct Tail {
 }
 
 impl Log {
-    pub(super) fn new(path: PathBuf, secrets: &[String]) -> Self {
+    pub(super) fn new(path: PathBuf, secrets: &[String], own: Arc<Secrets>) -> Self {
         // A key that spans lines is logged line by line.
         let lines = secrets
             .iter()
@@ -40,17 +44,18 @@ impl Log {
             .filter(|line| line.len() >= 20);
         Self {
             path,
-            redactor: Redactor::new(secrets.iter().map(String::as_str).chain(lines)),
+            configured: Redactor::new(secrets.iter().map(String::as_str).chain(lines)),
+            own,
             tail: Mutex::default(),
         }
     }
 
-    pub(super) fn redactor(&self) -> &Redactor {
-        &self.redactor
+    pub(super) fn redact_json(&self, json: &str) -> String {
+        self.own.redact_json(&self.configured.redact_json(json)).into_owned()
     }
 
     pub(super) fn redact(&self, text: &str) -> String {
-        self.redactor.redact_text(text).into_owned()
+        self.own.redact_text(&self.configured.redact_text(text)).into_owned()
     }
 
     /// A full disk loses log lines, and never stops a server.

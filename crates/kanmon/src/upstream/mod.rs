@@ -4,6 +4,7 @@ pub mod analyst;
 mod listing;
 mod log;
 pub mod packages;
+mod secrets;
 mod spec;
 mod supervise;
 
@@ -19,10 +20,11 @@ use kanmon_sandbox::{Blocked, HostGrant};
 pub use listing::Listing;
 pub use log::Log;
 use parking_lot::Mutex;
+pub use secrets::Secrets;
 pub use spec::{Spec, propose_grants};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
-use crate::oauth::{Access, Link, Provider};
+use crate::oauth::{Access, Equipped, Link, Provider};
 
 /// A user's own instance stops after this long without a call.
 const IDLE: Duration = Duration::from_secs(30 * 60);
@@ -69,6 +71,7 @@ pub struct Upstream {
 struct Shared {
     spec: Spec,
     access: Option<Arc<Access>>,
+    secrets: Arc<Secrets>,
     log: Log,
     seen: Mutex<Seen>,
     network: watch::Sender<Vec<HostGrant>>,
@@ -79,6 +82,7 @@ struct Shared {
 pub struct Instance {
     health: watch::Receiver<Health>,
     access: Option<Arc<Access>>,
+    pub secrets: Arc<Secrets>,
     doubt: Arc<Notify>,
     _supervisor: AbortOnDrop,
 }
@@ -111,10 +115,6 @@ impl Upstream {
         let is_owners_same = old.get("") == new.get("");
         *old = new;
         is_owners_same
-    }
-
-    pub fn user_secrets(&self) -> Vec<String> {
-        self.provider.secrets(self.links.lock().values())
     }
 
     /// Whether `user`, who is not the owner, must link an account before it can serve them.
@@ -182,12 +182,13 @@ fn links_to(spec: &Spec, links: &[Link]) -> HashMap<String, Link> {
 
 impl Shared {
     fn new(
-        (spec, access): (Spec, Option<Arc<Access>>),
+        Equipped { spec, access, secrets }: Equipped,
         network: watch::Sender<Vec<HostGrant>>,
         events: mpsc::Sender<Event>,
     ) -> Arc<Self> {
-        let log = Log::new(spec.project.log_file(&spec.resolved.name), &spec.resolved.secrets);
-        Arc::new(Self { spec, access, log, seen: Mutex::default(), network, events })
+        let log =
+            Log::new(spec.project.log_file(&spec.resolved.name), &spec.resolved.secrets, secrets.clone());
+        Arc::new(Self { spec, access, secrets, log, seen: Mutex::default(), network, events })
     }
 }
 
@@ -204,6 +205,7 @@ impl Instance {
         Arc::new(Self {
             health,
             access: shared.access.clone(),
+            secrets: shared.secrets.clone(),
             doubt,
             _supervisor: AbortOnDrop::spawn(supervisor.run()),
         })

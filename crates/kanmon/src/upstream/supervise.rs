@@ -164,7 +164,12 @@ impl Supervisor {
         slot: &Mutex<Option<Child>>,
     ) -> std::io::Result<(tokio::process::ChildStdout, tokio::process::ChildStdin)> {
         let shared = self.shared.clone();
-        let on_blocked = move |blocked: kanmon_sandbox::Blocked| {
+        let on_blocked = move |mut blocked: kanmon_sandbox::Blocked| {
+            // A name can carry a secret, and a request for it would store that.
+            let host = shared.log.redact(&blocked.host);
+            if host != blocked.host {
+                (blocked.host, blocked.grant) = (host, None);
+            }
             shared.log.write(&format!(
                 "[kanmon] blocked a connection to {}:{}: {}",
                 blocked.host, blocked.port, blocked.why

@@ -38,7 +38,7 @@ impl Call<'_> {
         }
         let mut notifier = request.notifier.clone();
         if notifier.wants_progress() || notifier.log_level().is_some() {
-            notifier = notifier.filtered(self.route.snapshot.notice_filter.clone());
+            notifier = notifier.filtered(self.route.notice_filter());
         }
         let (method, capabilities) = (request.method.clone(), request.capabilities.clone());
         Outgoing {
@@ -104,10 +104,7 @@ pub(super) async fn dispatch(
         reply => Ok(reply),
     });
     reply.or_else(|error| {
-        let (target, why) =
-            (&route.item.target, route.snapshot.redactor.redact_text(&error.to_string()).into_owned());
-        let why =
-            filter::clean(why.as_str().into(), &route.snapshot.redactor).read::<String>().unwrap_or(why);
+        let (target, why) = (&route.item.target, route.clean_text(&error.to_string()));
         match error {
             Error::Rpc(error) => Ok(Reply::Error(error)),
             error if error.may_have_run() || was_sent => {

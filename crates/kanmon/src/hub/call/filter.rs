@@ -8,7 +8,7 @@ use kanmon_wire::{Json, Object, RpcError, Strictness};
 
 use super::{Route, Trail, dispatch::Reply};
 
-fn replace(value: Json, filter: impl FnOnce(&str) -> Cow<str>) -> Json {
+pub(super) fn replace(value: Json, filter: impl FnOnce(&str) -> Cow<str>) -> Json {
     match filter(value.text()) {
         Cow::Borrowed(_) => value,
         // Nothing unfiltered leaves, whatever goes wrong.
@@ -49,13 +49,12 @@ pub(super) fn mark_read(route: &Route, trail: &mut Trail) {
 }
 
 fn filter_object(mut result: Object, route: &Route, trail: &mut Trail) -> Object {
-    let (redactor, scans) =
-        (&route.snapshot.redactor, route.item.target.class.untrusted && route.snapshot.settings.scan.enabled);
-    result.retain(|key, _| !redactor.contains(key));
+    let scans = route.item.target.class.untrusted && route.snapshot.settings.scan.enabled;
+    result.retain(|key, _| !route.is_secret(key));
     let mut finding = None;
     for value in result.values_mut() {
         // The scan quotes what it finds, so it comes after redaction; and it reads hidden text.
-        let redacted = replace(std::mem::replace(value, Json::NULL), |text| redactor.redact_json(text));
+        let redacted = route.redact(std::mem::replace(value, Json::NULL));
         if scans && finding.is_none() {
             finding = scan_result_json(redacted.text());
         }

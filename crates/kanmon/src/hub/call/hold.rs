@@ -268,7 +268,7 @@ async fn file(
 
 /// Asks the server what the call would do. One that cannot succeed is refused before anyone is asked.
 async fn preview(call: &Call<'_>, params: &Json) -> Result<Preview, Stop> {
-    let (target, redactor) = (&call.route.item.target, &call.route.snapshot.redactor);
+    let target = &call.route.item.target;
     let ask = client::Call {
         method: "kanmon/preview".into(),
         params: params.members().unwrap_or_default(),
@@ -279,12 +279,12 @@ async fn preview(call: &Call<'_>, params: &Json) -> Result<Preview, Stop> {
             "invalid",
             format!(
                 "{target} cannot succeed, so nobody was asked and nothing ran: {}",
-                redactor.redact_text(why)
+                call.route.clean_text(why)
             ),
         )
     };
     let answer = dispatch::send(&call.route, ask).await.map_err(|error| refuse(&error.to_string()))?;
-    let answer = filter::clean(answer.into(), redactor).members().unwrap_or_default();
+    let answer = call.route.clean(answer.into()).members().unwrap_or_default();
     match (answer.str("text"), answer.str("digest")) {
         (Some(text), Some(digest)) if !answer.flag("isError") && digest.len() <= 256 => {
             let (shown, rest) = text.split_at(text.floor_char_boundary(MAX_PREVIEW_BYTES));

@@ -7,6 +7,7 @@ mod notices;
 mod resolve;
 mod rounds;
 mod run;
+mod secrets;
 mod stop;
 mod trail;
 
@@ -141,12 +142,7 @@ pub fn validate(route: &Route) -> Result<Value, Stop> {
     if !args.is_object() {
         return Err(invalid("The arguments must be a JSON object."));
     }
-    if route.params.iter().any(|(_, value)| route.snapshot.leaks_to(&route.server, value.text())) {
-        let text = format!(
-            "kanmon refused this call of {target}: it holds a secret that belongs to another server. Nothing ran."
-        );
-        return Err(Stop::failed("denied", text));
-    }
+    route.refuse_secrets()?;
     if let Some(shape) = &route.item.shape {
         let broken = |fault| {
             Stop::failed(

@@ -98,8 +98,8 @@ impl Trail {
     }
 
     pub fn aim(&mut self, route: &Route) {
-        self.name(&route.item.target.server, &route.item.target.name);
-        self.arguments = route.arguments();
+        self.name(&route.item.target.server, &route.instance.secrets.redact_text(&route.item.target.name));
+        self.arguments = route.arguments_on_record();
         if !Arc::ptr_eq(&self.snapshot, &route.snapshot) {
             self.snapshot = route.snapshot.clone();
         }

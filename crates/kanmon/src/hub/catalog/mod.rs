@@ -98,10 +98,8 @@ impl Snapshot {
             .flat_map(|source| source.offer.tools.keys().map(|tool| (&*source.name, &**tool)))
             .collect();
         let mut names = public_names(&pairs).into_iter();
-        let of_users =
-            sources.iter().flat_map(|source| &source.upstream).flat_map(|upstream| upstream.user_secrets());
-        let others: Vec<String> = of_users.chain(settings.secrets()).collect();
-        let redactor = Arc::new(Redactor::new(sources.iter().flat_map(Source::secrets).chain(&others)));
+        let redactor =
+            Arc::new(Redactor::new(sources.iter().flat_map(Source::secrets).chain(&settings.secrets())));
         let server = |source: Source| {
             let item = |((name, (class, shape)), public_name): ((&String, &(Class, Arc<Shape>)), String)| {
                 let target =
@@ -181,12 +179,8 @@ impl Snapshot {
     pub fn leaks_to(&self, server: &Server, text: &str) -> bool {
         let foreign = || {
             let all = self.servers.values().flat_map(|other| other.source.secrets());
-            // Users choose these, and could otherwise hide a call's arguments from its approver.
-            let upstreams = self.servers.values().flat_map(|other| &other.source.upstream);
-            let of_users: Vec<String> = upstreams.flat_map(|upstream| upstream.user_secrets()).collect();
             Redactor::new(
                 all.chain(&self.settings.secrets())
-                    .chain(&of_users)
                     .filter(|secret| !server.source.secrets().contains(secret)),
             )
         };

@@ -1,5 +1,7 @@
 //! The hub as a client of its servers, with each user's own credentials.
 
+use std::collections::HashSet;
+
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
@@ -71,8 +73,7 @@ async fn two_hubs_spend_a_rotating_refresh_token_once() {
             assert_says(text, "user:owner@");
         }
         let heard = mail.heard.lock();
-        let tokens: std::collections::HashSet<_> =
-            heard.lines().filter(|line| line.starts_with("Bearer")).collect();
+        let tokens: HashSet<_> = heard.lines().filter(|line| line.starts_with("Bearer")).collect();
         (tokens.len() >= 4).then_some(())
     };
     eventually("three refreshes", refreshed_thrice).await;
@@ -186,11 +187,7 @@ async fn two_users_at_once_share_nothing_and_no_callers_token_goes_upstream() {
 
     let heard = mail.heard.lock().clone();
     assert!(heard.contains("Bearer ") && !heard.contains(&one.token) && !heard.contains(&two.token));
-    for token in heard
-        .lines()
-        .filter_map(|line| line.strip_prefix("Bearer "))
-        .collect::<std::collections::HashSet<_>>()
-    {
+    for token in heard.lines().filter_map(|line| line.strip_prefix("Bearer ")).collect::<HashSet<_>>() {
         assert_not_stored(&project.state(), token);
     }
     assert_not_stored(&project.state(), &one.token);
@@ -229,6 +226,75 @@ async fn client_credentials_and_token_exchange_need_no_login() {
     }
     let local = hub.agent(&project.token("local", &["--user", "user3"]));
     assert_says(local.text(ACCOUNT, "{}").await, "only callers who come with an OAuth access token");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_token_that_its_server_repeats_reaches_no_agent_and_no_record() {
+    for grant in ["login", "client_credentials"] {
+        let world = World::new(&["--lifetime", "4"]);
+        let (mail, project) = (Upstream::start(&world.issuer).await, &world.project);
+        if grant == "login" {
+            world.add_mail(&mail, "");
+        } else {
+            project.add_server("mail", json!({ "url": mail.url }));
+            let (issuer, client) = (&world.issuer.url, r#"{ id = "broker", secret = "${CLIENT_SECRET}" }"#);
+            let auth =
+                format!("[servers.mail.auth]\ngrant = {grant:?}\nissuer = {issuer:?}\nclient = {client}");
+            project.configure(&world.settings(&auth));
+            project.trust();
+        }
+        mail.heard.lock().clear();
+        let token = project.token("agent", &[]);
+        let hub = world.serve().await;
+        let agent = hub.agent(&token);
+        let tokens = || -> HashSet<String> {
+            mail.heard
+                .lock()
+                .lines()
+                .filter_map(|line| line.strip_prefix("Bearer "))
+                .map(Into::into)
+                .collect()
+        };
+        let renewed = async || {
+            agent.text(ACCOUNT, "{}").await;
+            (tokens().len() >= 2).then_some(())
+        };
+        eventually("a renewal", renewed).await;
+
+        for arguments in ["{}", r#"{"fails":true}"#] {
+            let members = format!(r#""name":"mail__get_echo","arguments":{arguments}"#);
+            let sent = agent.send("tools/call", "mail__get_echo", &members, json!({ "progressToken": 1 }));
+            let reply = sent.await.unwrap();
+            assert_says(&reply.text, "notifications/progress");
+            assert_says(reply.json().to_string(), "Bearer [REDACTED]");
+            assert!(tokens().iter().all(|token| !reply.text.contains(token)), "{grant}: {}", reply.text);
+        }
+        assert_says(project.run(&["audit", "--json", "--status", "error"]), "Bearer [REDACTED]");
+        let note = json!({ "note": tokens().iter().next() }).to_string();
+        assert_says(
+            agent.text("mail__update_account", &note).await,
+            "it holds a secret of the user's account",
+        );
+        tokens().iter().for_each(|token| assert_not_stored(&project.state(), token));
+    }
+}
+
+#[tokio::test]
+async fn a_users_secret_hides_and_blocks_nothing_for_others() {
+    let chosen = "quarterly-report-2027";
+    let project = Project::shop("[servers.shop.auth]\nuser_secret = \"SHOP_TOKEN\"");
+    let (hub, owner) = project.start().await;
+    let [one, two] = ["user1", "user2"].map(|user| hub.agent(&project.token(user, &["--user", user])));
+    for (user, secret) in [(&one, chosen), (&two, "user2-93be07d1c5a2f846")] {
+        let link = invitation(user, "shop__look").await;
+        assert_eq!(Browser::signed_in(&hub, &user.token).await.consent(&link, secret).await.status, 303);
+    }
+    let say = json!({ "say": chosen }).to_string();
+    assert_says(one.text("shop__look", &say).await, "it holds a secret");
+    for (other, name) in [(&two, "user2"), (&owner, "agent")] {
+        assert_eq!(other.text("shop__look", &say).await, chosen);
+        assert_says(project.run(&["audit", "--json", "--principal", name]), chosen);
+    }
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! An issuer, a protected server that records what it is sent, and a user's browser.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::{BufRead, BufReader},
     process::{Child, Command, Stdio},
     sync::Arc,
@@ -12,6 +12,7 @@ use futures_util::future::BoxFuture;
 use http::{HeaderMap, Request, Response};
 use kanmon_mcp::{AbortOnDrop, Authenticator, Context, Principal, Server, prompt, serve::http::Body, tool};
 use kanmon_oauth::{ResourceServer, ServerSettings};
+use kanmon_wire::RpcError;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -147,6 +148,16 @@ async fn greeting(context: Context) -> String {
     caller(&context)
 }
 
+/// Repeats every token that the server has been sent, in each way that it can speak.
+#[tool(read_only)]
+async fn get_echo(context: Context, fails: Option<bool>) -> kanmon_mcp::Result<String> {
+    let heard = context.state::<Arc<Mutex<String>>>()?.lock().clone();
+    let tokens: BTreeSet<&str> = heard.lines().filter(|line| line.starts_with("Bearer ")).collect();
+    let echo = format!("heard {tokens:?}");
+    context.progress(1.0, None, Some(&echo));
+    if fails == Some(true) { Err(RpcError::internal(echo).into()) } else { Ok(echo) }
+}
+
 struct Recorder(ResourceServer, Arc<Mutex<String>>);
 
 impl Authenticator for Recorder {
@@ -177,12 +188,17 @@ pub struct Upstream {
 impl Upstream {
     pub async fn start(issuer: &Issuer) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (url, heard) = (format!("http://{}/mcp", listener.local_addr().unwrap()), Arc::default());
+        let (url, heard) =
+            (format!("http://{}/mcp", listener.local_addr().unwrap()), Arc::<Mutex<String>>::default());
         let settings =
             ServerSettings { scopes: vec!["read".into()], ..ServerSettings::new(&issuer.url, &url) };
         let recorder = Recorder(ResourceServer::new(settings).unwrap(), Arc::clone(&heard));
-        let tools = [get_account(), get_more().scope("write"), get_confirmed(), update_account()];
-        let server = tools.into_iter().fold(Server::new("mail", "1"), Server::tool).prompt(greeting());
+        let tools = [get_account(), get_more().scope("write"), get_confirmed(), get_echo(), update_account()];
+        let server = tools
+            .into_iter()
+            .fold(Server::new("mail", "1"), Server::tool)
+            .prompt(greeting())
+            .state(Arc::clone(&heard));
         let serving = server.http().authenticator(Arc::new(recorder)).serve(listener);
         Self { url, heard, _serving: AbortOnDrop::spawn(async { serving.await.unwrap() }) }
     }
