@@ -59,7 +59,7 @@ pub fn effective_config(path: &Path) -> PathBuf {
 /// The project of an absolute config path: its folder, or the one above `.vscode` and its kin.
 pub fn project_of(config: &Path) -> &Path {
     let folder = config.parent().unwrap_or(config);
-    let is_editors = [".vscode", ".cursor", ".codex", ".gemini", ".zed"].iter().any(|n| folder.ends_with(n));
+    let is_editors = crate::hosts::project_folders().any(|name| folder.ends_with(name));
     folder.parent().filter(|_| is_editors).unwrap_or(folder)
 }
 

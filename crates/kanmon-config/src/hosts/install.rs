@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use super::edit::{self, Addition};
-use super::{Connection, HUB_NAME};
+use super::{Connection, HUB_NAME, Host, project_folders};
 use crate::dialect::Declared;
 use crate::document::{Document, Node};
 use crate::fields::Outcome;
@@ -15,6 +15,19 @@ use crate::servers::{Listing, PROJECT_FILE};
 use crate::{HUB_FILE, Problem, ServerEntry, Target, project_of};
 
 const BACKUP_SUFFIX: &str = ".kanmon-backup";
+
+/// The copies that [`Connection::install`] has kept of files, with whatever secrets those held.
+pub fn backups(project: &Path, home: Option<&Path>) -> Vec<PathBuf> {
+    let user_wide = Host::ALL.into_iter().filter(|host| host.project_file().is_none());
+    let folders = (project_folders().map(|name| project.join(name)).chain([project.to_owned()]))
+        .chain(user_wide.filter_map(|host| Some(host.user_file(home?)?.parent()?.to_owned())));
+    let mut copies: Vec<PathBuf> = (folders.flat_map(fs::read_dir).flatten().flatten())
+        .filter(|file| file.file_name().to_string_lossy().contains(BACKUP_SUFFIX))
+        .map(|file| file.path())
+        .collect();
+    copies.sort();
+    copies
+}
 
 /// What [`Connection::install`] did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

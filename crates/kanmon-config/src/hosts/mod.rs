@@ -10,7 +10,7 @@ use std::str::FromStr;
 
 use serde_json::{Value, json};
 
-pub use install::Installed;
+pub use install::{Installed, backups};
 
 use crate::document::Document;
 use crate::fields::Outcome;
@@ -98,6 +98,11 @@ impl Host {
             _ => "mcpServers",
         }
     }
+}
+
+/// The folders of a project in which hosts keep their settings, like `.vscode`.
+pub fn project_folders() -> impl Iterator<Item = &'static str> {
+    Host::ALL.into_iter().filter_map(|host| Some(host.project_file()?.split_once('/')?.0))
 }
 
 impl fmt::Display for Host {

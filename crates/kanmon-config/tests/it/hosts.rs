@@ -153,3 +153,14 @@ fn private_entries_for_this_project_count_as_going_round() {
     write(machine.home.path(), ".claude.json", &text.to_string());
     assert_eq!(machine.direct(), ["claude-code/here"]);
 }
+
+#[test]
+fn every_backup_is_found_again() {
+    for host in Host::ALL.into_iter().filter(|host| *host != Host::LangGraph) {
+        let machine = Machine::new();
+        machine.plant(host, &sample(host));
+        let made = machine.install(host).unwrap().backups;
+        assert!(!made.is_empty(), "{host}");
+        assert_eq!(kanmon_config::hosts::backups(&machine.project, Some(machine.home.path())), made);
+    }
+}

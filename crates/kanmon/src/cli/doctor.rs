@@ -16,7 +16,7 @@ use crate::{
     hub::report::ToolReport,
     project::{Project, State, user_home},
     settings::Settings,
-    upstream::{Spec, packages},
+    upstream::{OffLimits, Spec, packages},
 };
 
 /// Check the project, and say what is wrong and how to mend it
@@ -133,9 +133,12 @@ async fn check_sandbox(state: &State, files: &Files, consent: &Consent, findings
         }
     };
     findings.add(Level::Ok, format!("servers can be confined ({mode})"));
+    let off_limits = OffLimits::find(&state.project, files);
     for (wanted, launch) in files.wanted().iter().filter_map(|wanted| Some((wanted, consent.launch(wanted)?)))
     {
-        let Ok((spec, _)) = Spec::new(&state.project, files, consent, wanted, launch, None) else { continue };
+        let Ok((spec, _)) = Spec::new(&state.project, &off_limits, consent, wanted, launch, None) else {
+            continue;
+        };
         spec.gaps(mode)
             .iter()
             .for_each(|gap| findings.add(Level::Warning, visible(&format!("{}: {gap}", wanted.entry.name))));

@@ -18,7 +18,7 @@ use crate::{
     decide::Approver,
     front::local,
     project::{Project, State, replace_file},
-    upstream::{Listing, Spec, Upstream, packages},
+    upstream::{Listing, OffLimits, Spec, Upstream, packages},
 };
 
 /// Review what is new or changed: each launch command, then each tool and its class
@@ -149,6 +149,7 @@ impl Review<'_> {
         if let Some(proposal) = Proposal::for_settings(&self.consent, &self.files) {
             self.put(proposal).await?;
         }
+        let off_limits = OffLimits::find(&self.state.project, &self.files);
         for wanted in self.files.wanted().to_vec() {
             let name = &wanted.entry.name;
             let confine = [(&self.options.unconfined, false), (&self.options.confined, true)]
@@ -176,7 +177,7 @@ impl Review<'_> {
             if let (Change::Launch(launch), true) =
                 (&proposal.change, matches!(wanted.entry.target, kanmon_config::Target::Stdio { .. }))
             {
-                let spec = Spec::new(&self.state.project, &self.files, &self.consent, &wanted, launch, None);
+                let spec = Spec::new(&self.state.project, &off_limits, &self.consent, &wanted, launch, None);
                 if let (Ok((spec, _)), Ok(mode)) = (spec, kanmon_sandbox::support().await) {
                     proposal.warnings.extend(spec.gaps(mode));
                 }
@@ -254,10 +255,11 @@ impl Review<'_> {
         if !launched.is_empty() {
             terminal::styled(Style::Dim, "\nStarting the servers to see their tools…");
         }
+        let off_limits = OffLimits::find(&self.state.project, &self.files);
         let hear = async |wanted: &Wanted| {
             let launch = self.consent.launch(wanted).ok_or("it has no consent")?;
             let (spec, network) =
-                Spec::new(&self.state.project, &self.files, &self.consent, wanted, launch, None)?;
+                Spec::new(&self.state.project, &off_limits, &self.consent, wanted, launch, None)?;
             let stored = self.state.store.read(|tx| Ok((tx.list(Some(""))?, tx.list(Some(""))?))).await;
             let (granted, links) = stored.map_err(|error| error.to_string())?;
             let keeper = crate::oauth::Keeper(self.state.clone());

@@ -17,7 +17,7 @@ use crate::{
     decide::Grant,
     oauth::{Guard, Keeper, Link, Provider},
     project::State,
-    upstream::{Event, Spec, Upstream},
+    upstream::{Event, OffLimits, Spec, Upstream},
 };
 
 /// The principal of the requests that the project's files and the servers' lists give rise to.
@@ -178,6 +178,7 @@ fn build(
         subjects: old.subjects.clone(),
         hub_url: super::url_of(&consent.settings, address),
     };
+    let off_limits = OffLimits::find(&state.project, files);
     let start = |wanted: &Wanted| {
         let name = &wanted.entry.name;
         wanted.resolved.as_ref().map_err(|problem| format!("{}; {}", problem.message, problem.hint))?;
@@ -186,7 +187,7 @@ fn build(
             false => "it has not been trusted yet; the user should run `kanmon trust`",
         })?;
         let (spec, mut network) =
-            Spec::new(&state.project, files, consent, wanted, launch, Some(address.port()))?;
+            Spec::new(&state.project, &off_limits, consent, wanted, launch, Some(address.port()))?;
         network.extend(Grant::hosts(&inputs.connections, name));
         let running = old.servers.get(name).and_then(|server| server.source.upstream.clone().ok());
         let running = running

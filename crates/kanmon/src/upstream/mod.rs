@@ -3,6 +3,7 @@
 pub mod analyst;
 mod listing;
 mod log;
+mod off_limits;
 pub mod packages;
 mod secrets;
 mod spec;
@@ -19,6 +20,7 @@ use kanmon_packages::Pin;
 use kanmon_sandbox::{Blocked, HostGrant};
 pub use listing::Listing;
 pub use log::Log;
+pub use off_limits::OffLimits;
 use parking_lot::Mutex;
 pub use secrets::Secrets;
 pub use spec::{Spec, propose_grants};

@@ -6,14 +6,17 @@ use std::{
 };
 
 use http::{HeaderName, HeaderValue};
-use kanmon_config::{Endpoint, Resolved, Target, Transport};
+use kanmon_config::{Endpoint, Resolved, Transport};
 use kanmon_mcp::client;
 use kanmon_packages::Pin;
 use kanmon_sandbox::{HostGrant, Limits, Policy};
 
-use super::packages::{self, Unready};
+use super::{
+    off_limits::{OffLimits, is_worth_granting},
+    packages::{self, Unready},
+};
 use crate::{
-    consent::{Consent, Files, Grants, Launch, Wanted},
+    consent::{Consent, Grants, Launch, Wanted},
     oauth::UpstreamSettings,
     project::{Project, file_name},
     settings::{ServerSettings, Settings},
@@ -21,33 +24,6 @@ use crate::{
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const MEMORY_MB: u32 = 8192;
-
-/// Files through which a server could run code outside its sandbox, or change what the hub runs.
-const PROTECTED: [&str; 23] = [
-    ".mcp.json",
-    "kanmon.mcp.json",
-    "kanmon.toml",
-    "kanmon.lock",
-    ".env",
-    ".envrc",
-    ".npmrc",
-    ".git/hooks",
-    ".git/config",
-    ".git/config.worktree",
-    ".git/commondir",
-    ".git/modules",
-    ".vscode",
-    ".cursor",
-    ".claude",
-    ".codex",
-    ".gemini",
-    ".zed",
-    ".idea",
-    ".husky",
-    ".githooks",
-    ".pre-commit-config.yaml",
-    ".devcontainer",
-];
 
 #[derive(Clone, PartialEq)]
 pub struct Spec {
@@ -96,7 +72,7 @@ impl Spec {
     /// The spec of a server that has consent, and the hosts that it may reach.
     pub fn new(
         project: &Project,
-        files: &Files,
+        off_limits: &OffLimits,
         consent: &Consent,
         wanted: &Wanted,
         launch: &Launch,
@@ -121,8 +97,8 @@ impl Spec {
         }
         let network = grants.as_ref().map(|grants| grants.network.clone()).unwrap_or_default();
         let confine = |grants: Grants| Policy {
-            protect: protected(project, files, &resolved.name, &grants.write),
-            hide: hidden(project, files),
+            protect: off_limits.protected(&resolved.name, &grants.write),
+            hide: off_limits.hidden(),
             read: grants.read,
             write: grants.write,
             refuse_ports: port.into_iter().collect(),
@@ -243,11 +219,6 @@ impl Spec {
     }
 }
 
-fn is_worth_granting(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    !name.starts_with('.') && !PROTECTED.contains(&&*name)
-}
-
 fn is_loopback(url: &url::Url) -> bool {
     match url.host() {
         Some(url::Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
@@ -266,79 +237,4 @@ fn is_this_hub(url: &url::Url, settings: &Settings, port: Option<u16>) -> bool {
     };
     (is_loopback(url) && url.port_or_known_default() == port)
         || crate::hub::public_url(settings).is_some_and(is_public_endpoint)
-}
-
-fn env_files<'a>(project: &'a Project, files: &'a Files) -> impl Iterator<Item = PathBuf> + 'a {
-    files.wanted().iter().filter_map(|wanted| match &wanted.entry.target {
-        Target::Stdio { env_file: Some(file), .. } => {
-            Some(project.root.join(file.replace("${workspaceFolder}", ".")))
-        }
-        _ => None,
-    })
-}
-
-/// The state, and the files that hold other servers' secrets.
-fn hidden(project: &Project, files: &Files) -> Vec<PathBuf> {
-    let has_literal_secrets = files.wanted().iter().any(|wanted| wanted.entry.masked() != wanted.entry);
-    let servers = has_literal_secrets.then(|| project.servers_file());
-    let secrets = servers.into_iter().chain(env_files(project, files)).chain(backups(project));
-    [project.home.clone()].into_iter().chain(secrets).collect()
-}
-
-/// The copies that `kanmon connect` keeps of hosts' files, with whatever secrets those held.
-fn backups(project: &Project) -> Vec<PathBuf> {
-    let folders = ["", ".vscode", ".cursor", ".codex", ".gemini", ".zed"].map(|name| project.root.join(name));
-    let mut copies: Vec<PathBuf> = (folders.iter().flat_map(|folder| folder.read_dir()).flatten().flatten())
-        .filter(|file| file.file_name().to_string_lossy().contains(".kanmon-backup"))
-        .map(|file| file.path())
-        .collect();
-    copies.sort();
-    copies
-}
-
-/// What must not change although it lies inside `writable`.
-fn protected(project: &Project, files: &Files, server: &str, writable: &[PathBuf]) -> Vec<PathBuf> {
-    let folders = writable.iter().filter(|path| path.is_dir()).chain([&project.root]);
-    let mut paths: Vec<PathBuf> =
-        folders.flat_map(|folder| PROTECTED.map(|name| folder.join(name))).collect();
-    paths.extend([project.config.clone()].into_iter().chain(std::env::current_exe()));
-    for resolved in files.wanted().iter().filter_map(|wanted| wanted.resolved.as_ref().ok()) {
-        let Endpoint::Stdio(launch) = &resolved.endpoint else { continue };
-        let program = kanmon_sandbox::Launch {
-            program: launch.command.clone(),
-            args: Vec::new(),
-            env: launch.env.clone(),
-            cwd: None,
-        };
-        paths.extend(kanmon_sandbox::installation(&program).unwrap_or_default());
-        let code: Vec<PathBuf> =
-            launch.args.iter().flat_map(|argument| code_named(&launch.cwd, argument)).collect();
-        // A new file beside another server's script could take the place of a module that it imports.
-        let holds_no_grant = |folder: &&Path| !writable.iter().any(|grant| grant.starts_with(folder));
-        let folders = code.iter().filter(|_| resolved.name != server).filter_map(|file| file.parent());
-        paths.extend(folders.filter(holds_no_grant).map(Path::to_owned));
-        paths.extend(code);
-    }
-    paths.retain(|path| writable.iter().any(|grant| path.starts_with(grant)));
-    paths.sort();
-    paths.dedup();
-    paths
-}
-
-/// If `argument` names a script: that, and the code beside it, which it may import.
-fn code_named(folder: &Path, argument: &str) -> Vec<PathBuf> {
-    let is_code = |path: &Path| {
-        let extension = path.extension().and_then(|extension| extension.to_str()).unwrap_or_default();
-        ["py", "js", "mjs", "cjs", "ts", "sh", "rb", "pl", "php", "jar"].contains(&extension)
-    };
-    let Some(script) =
-        folder.join(argument).canonicalize().ok().filter(|path| path.is_file() && is_code(path))
-    else {
-        return Vec::new();
-    };
-    let beside = script.parent().unwrap_or(folder);
-    let siblings = beside.read_dir().into_iter().flatten().flatten().map(|sibling| sibling.path());
-    let is_module =
-        |path: &PathBuf| path.extension() == script.extension() || path.join("__init__.py").exists();
-    siblings.filter(is_module).chain(["node_modules", "__pycache__"].map(|name| beside.join(name))).collect()
 }

@@ -87,3 +87,20 @@ async fn a_server_that_may_write_the_project_cannot_change_what_runs() {
         }
     }
 }
+
+#[tokio::test]
+async fn nothing_can_be_planted_beside_another_servers_script() {
+    for mode in MODES {
+        let project = Project::with_env(&[("KANMON_SANDBOX_MODE", mode)]).with_shop("");
+        project.write("other/main.py", "");
+        project.add_server("other", json!({ "command": "/usr/bin/python3", "args": ["other/main.py"] }));
+        project.write("kanmon.toml", "[servers.shop.sandbox]\nwrite = [\".\"]");
+        project.trust();
+        let (_hub, agent) = project.start().await;
+        let write = async |name| {
+            agent.text("shop__look", &json!({ "write": project.root().join(name) }).to_string()).await
+        };
+        assert_says(write("other/json.py").await, "failed: ");
+        assert_eq!(write("code/notes.txt").await, "7", "{mode}: its own script's folder stays open");
+    }
+}
