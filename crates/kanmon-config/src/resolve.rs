@@ -65,14 +65,7 @@ impl ServerEntry {
     /// Expands variables, reads `envFile` and finds the program. The error names every variable
     /// that is missing.
     pub fn resolve(&self, variables: &Variables) -> Result<Resolved, Problem> {
-        let mut resolver = Resolver {
-            entry: self,
-            variables,
-            from_file: BTreeMap::new(),
-            missing: BTreeSet::new(),
-            refusal: None,
-            secrets: Vec::new(),
-        };
+        let mut resolver = Resolver::new(self, variables);
         let mut target = resolver.expand_target()?;
         let Resolver { from_file, mut secrets, .. } = resolver;
         target
@@ -94,6 +87,24 @@ impl ServerEntry {
             }
         };
         Ok(Resolved { name: self.name.clone(), endpoint, secrets: redactable(secrets) })
+    }
+
+    /// Where its `envFile` is, even if the rest of the entry cannot be resolved.
+    pub fn env_file(&self, variables: &Variables) -> Option<PathBuf> {
+        let Target::Stdio { env_file: Some(file), .. } = &self.target else { return None };
+        self.path(file, variables)
+    }
+
+    /// The files that it reads as `${file:PATH}`, even if the rest of it cannot be resolved.
+    pub fn included_files(&self, variables: &Variables) -> Vec<PathBuf> {
+        let mut resolver = Resolver::new(self, variables);
+        self.target.clone().for_each_text(|_, text| drop(resolver.expand(text, &BTreeMap::new())));
+        resolver.included
+    }
+
+    /// The path that a text of this entry names. `None` if a variable in it is not set.
+    pub(crate) fn path(&self, text: &str, variables: &Variables) -> Option<PathBuf> {
+        Resolver::new(self, variables).expand_path(text).ok()
     }
 
     fn remote(
@@ -178,9 +189,27 @@ struct Resolver<'a> {
     missing: BTreeSet<String>,
     refusal: Option<Problem>,
     secrets: Vec<String>,
+    included: Vec<PathBuf>,
 }
 
-impl Resolver<'_> {
+impl<'a> Resolver<'a> {
+    fn new(entry: &'a ServerEntry, variables: &'a Variables) -> Self {
+        Self {
+            entry,
+            variables,
+            from_file: BTreeMap::new(),
+            missing: BTreeSet::new(),
+            refusal: None,
+            secrets: Vec::new(),
+            included: Vec::new(),
+        }
+    }
+
+    fn expand_path(&mut self, text: &str) -> Result<PathBuf, Problem> {
+        let path = self.expand(text, &BTreeMap::new());
+        self.check().map(|()| self.variables.project.join(path))
+    }
+
     fn expand_target(&mut self) -> Result<Target, Problem> {
         let mut target = self.entry.target.clone();
         match &mut target {
@@ -190,9 +219,8 @@ impl Resolver<'_> {
             }
             Target::Stdio { command, args, env, env_file, cwd } => {
                 if let Some(path) = env_file.take() {
-                    let path = self.expand(&path, &BTreeMap::new());
-                    self.check()?;
-                    self.load(&self.variables.project.join(path), env)?;
+                    let path = self.expand_path(&path)?;
+                    self.load(&path, env)?;
                 }
                 *env = self.expand_named(env);
                 for text in [command].into_iter().chain(cwd) {
@@ -277,6 +305,7 @@ impl Resolver<'_> {
             (Some("file"), _) => {
                 let path = self.variables.project.join(self.variables.expand_home(name.to_owned()));
                 let read = Document::read(&path).map(|file| file.text.trim().to_owned());
+                self.included.push(path);
                 read.map_err(|cause| self.refusal = Some(self.entry.problem(&cause.message, &cause.hint)))
                     .ok()
             }

@@ -113,7 +113,11 @@ impl Proposal<'_> {
             self.note(true, format!("{} holds other programs' temporary files", path.display()));
         }
         if target.join(".env").is_file() {
-            self.note(false, format!("{} holds a .env file", path.display()));
+            let file = path.join(".env");
+            self.note(
+                false,
+                format!("{} stays hidden, unless a grant names the file itself", file.display()),
+            );
         }
         if access == Use::Read { &mut self.grants.read } else { &mut self.grants.write }.insert(path);
     }

@@ -1,6 +1,7 @@
 //! The servers behind the hub: how each is started, confined and kept running.
 
 pub mod analyst;
+mod env_files;
 mod listing;
 mod log;
 mod off_limits;

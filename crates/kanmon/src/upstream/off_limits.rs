@@ -2,9 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use kanmon_config::{Endpoint, Resolved, Target, hosts};
+use kanmon_config::{Endpoint, Resolved, Variables, hosts};
 
-use crate::{consent::Files, project::Project};
+use super::env_files::is_named;
+use crate::{
+    consent::{Files, Grants},
+    project::Project,
+};
 
 /// Files through which a server could run code outside its sandbox, or change what the hub runs.
 /// The folders of the hosts that kanmon knows come on top.
@@ -34,6 +38,8 @@ pub struct OffLimits {
     root: PathBuf,
     /// The state, and the files that hold servers' secrets.
     hidden: Vec<PathBuf>,
+    /// The files that entries read as `${file:PATH}`.
+    included: Vec<PathBuf>,
     /// The hub's own files, and the programs that it launches.
     programs: Vec<PathBuf>,
     /// Each local server's name, with its scripts and the code beside them.
@@ -43,15 +49,12 @@ pub struct OffLimits {
 impl OffLimits {
     pub fn find(project: &Project, files: &Files) -> Self {
         let entries = || files.wanted().iter().map(|wanted| &wanted.entry);
+        let variables = Variables::from_process(&project.root);
         let mut hidden = vec![project.home.clone()];
         hidden.extend(entries().any(|entry| entry.masked() != *entry).then(|| project.servers_file()));
-        hidden.extend(entries().filter_map(|entry| match &entry.target {
-            Target::Stdio { env_file: Some(file), .. } => {
-                Some(project.root.join(file.replace("${workspaceFolder}", ".")))
-            }
-            _ => None,
-        }));
-        hidden.extend(hosts::backups(&project.root, std::env::home_dir().as_deref()));
+        hidden.extend(entries().filter_map(|entry| entry.env_file(&variables)));
+        hidden.extend(hosts::backups(&project.root, variables.home.as_deref()));
+        let included = entries().flat_map(|entry| entry.included_files(&variables)).collect();
 
         let mut programs: Vec<PathBuf> =
             [project.config.clone()].into_iter().chain(std::env::current_exe()).collect();
@@ -66,12 +69,14 @@ impl OffLimits {
             let code = launch.args.iter().flat_map(|argument| code_named(&launch.cwd, argument));
             scripts.push((name.clone(), code.collect()));
         }
-        Self { root: project.root.clone(), hidden, programs, scripts }
+        Self { root: project.root.clone(), hidden, included, programs, scripts }
     }
 
-    /// What no server may read.
-    pub(super) fn hidden(&self) -> Vec<PathBuf> {
-        self.hidden.clone()
+    /// What a server with these grants may not read.
+    pub(super) fn hidden(&self, grants: &Grants) -> Vec<PathBuf> {
+        let included =
+            self.included.iter().filter(|file| !is_named(file, grants.read.iter().chain(&grants.write)));
+        self.hidden.iter().chain(included).cloned().collect()
     }
 
     /// What `server` must not change although it lies inside `writable`.

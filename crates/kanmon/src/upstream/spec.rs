@@ -12,6 +12,7 @@ use kanmon_packages::Pin;
 use kanmon_sandbox::{HostGrant, Limits, Policy};
 
 use super::{
+    env_files,
     off_limits::{OffLimits, is_worth_granting},
     packages::{self, Unready},
 };
@@ -29,7 +30,8 @@ const MEMORY_MB: u32 = 8192;
 pub struct Spec {
     pub project: Project,
     pub resolved: Resolved,
-    /// Without the network, which can change while it runs. `None` if it is not confined.
+    /// Without the network, which can change while it runs, and the env files, which are looked for
+    /// at each start. `None` if it is not confined.
     pub policy: Option<Policy>,
     pub package: Option<Pin>,
     pub start_timeout: Duration,
@@ -98,7 +100,7 @@ impl Spec {
         let network = grants.as_ref().map(|grants| grants.network.clone()).unwrap_or_default();
         let confine = |grants: Grants| Policy {
             protect: off_limits.protected(&resolved.name, &grants.write),
-            hide: off_limits.hidden(),
+            hide: off_limits.hidden(&grants),
             read: grants.read,
             write: grants.write,
             refuse_ports: port.into_iter().collect(),
@@ -131,12 +133,13 @@ impl Spec {
                 .collect();
             let (path, grant) = (gap.path.display(), gap.grant.display());
             format!(
-                "{path} lies inside its grant of {grant}, and {}. Narrower grants for kanmon.toml: {}",
+                "{path} is hidden from it, but lies inside its grant of {grant}, so {}. Narrower grants for kanmon.toml: {}",
                 gap.effect,
                 narrower.join(", ")
             )
         };
-        self.policy.iter().flat_map(|policy| kanmon_sandbox::conflicts(policy, mode)).map(describe).collect()
+        let policy = self.policy.clone().map(|policy| env_files::hide(policy, &self.project.root));
+        policy.iter().flat_map(|policy| kanmon_sandbox::conflicts(policy, mode)).map(describe).collect()
     }
 
     /// Where the server points, secrets included.
@@ -196,7 +199,9 @@ impl Spec {
                 policy.write.extend(prepared.write);
             }
         }
-        Ok((launch, policy))
+        let root = self.project.root.clone();
+        let search = move || policy.map(|policy| env_files::hide(policy, &root));
+        Ok((launch, tokio::task::spawn_blocking(search).await?))
     }
 
     pub(super) fn remote(&self, remote: &kanmon_config::Remote) -> Result<client::Remote, String> {

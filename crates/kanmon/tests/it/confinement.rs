@@ -104,3 +104,53 @@ async fn nothing_can_be_planted_beside_another_servers_script() {
         assert_eq!(write("code/notes.txt").await, "7", "{mode}: its own script's folder stays open");
     }
 }
+
+#[tokio::test]
+async fn a_granted_folders_secret_files_are_unreadable_unless_a_grant_names_one() {
+    let files = [
+        ".env",
+        ".env.local",
+        ".envrc",
+        "apps/web/.env",
+        "prod.env",
+        "keys/variables",
+        "keys/token",
+        "keys/late",
+    ];
+    for mode in MODES {
+        let project = Project::with_env(&[("KANMON_SANDBOX_MODE", mode), ("KEYS", "keys")]).with_shop("");
+        files.iter().for_each(|name| project.write(name, "PASSWORD=kept-from-servers"));
+        project.write(".env.example", "PASSWORD=");
+        let token = json!({ "TOKEN": "${file:keys/token}" });
+        project.add_server(
+            "other",
+            json!({ "command": "true", "envFile": "${workspaceRoot}/${KEYS}/variables", "env": token }),
+        );
+        project.add_server(
+            "unresolved",
+            json!({ "command": "${NO_SUCH_VARIABLE}", "args": ["${A:-${file:keys/late}}"] }),
+        );
+        let grant = |read: &str| {
+            project
+                .write("kanmon.toml", &format!("[servers.shop.sandbox]\nread = {read}\nwrite = [\"shop\"]"));
+            project.trust();
+        };
+        grant(r#"["."]"#);
+        let (_hub, agent) = project.start().await;
+        let read = async |name| {
+            agent.text("shop__look", &json!({ "read": project.root().join(name) }).to_string()).await
+        };
+        for name in files {
+            assert_says(read(name).await, "Permission denied");
+        }
+        assert_eq!(read(".env.example").await, "PASSWORD=");
+
+        grant(r#"[".", ".env", "keys/token", "keys/variables"]"#);
+        for name in [".env", "keys/token"] {
+            assert!(!read(name).await.starts_with("failed"), "{mode}: {name}");
+        }
+        for name in [".env.local", "keys/variables"] {
+            assert_says(read(name).await, "Permission denied");
+        }
+    }
+}
