@@ -215,3 +215,27 @@ fn a_person_at_a_terminal_accepts_refuses_and_amends() {
         ["read", "read"]
     );
 }
+
+#[test]
+fn trust_counts_only_servers_that_start_and_offers_the_hosts_that_they_were_refused() {
+    let project = Project::shop("");
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    project.add_scripted("depot", &json!([definition("count", true)]));
+    let connect = format!("socket.create_connection(('127.0.0.1', {port}))\nstarted = ");
+    project.write("depot/main.py", &project.read("code/scripted.py").replace("started = ", &connect));
+    project
+        .edit_json(".mcp.json", |config| config["mcpServers"]["depot"]["args"][1] = "depot/main.py".into());
+
+    let shown = project.trust();
+    assert_says(&shown, "1 server(s) and 2 tool(s) are trusted");
+    assert_says(&shown, &format!("depot: its connection to localhost:{port} was blocked"));
+    assert_says(project.at_terminal(&["trust"], "n\n"), "Left out: depot: it ended");
+    assert!(project.list(&["grants"]).is_empty());
+
+    let shown = project.at_terminal(&["trust"], "y\ny\n");
+    assert_says(&shown, &format!("depot: wants localhost:{port}"));
+    assert_says(&shown, "2 server(s) and 3 tool(s) are trusted");
+    assert!(!shown.contains("Left out"), "{shown}");
+    assert_eq!(project.list(&["grants"]).len(), 1);
+}

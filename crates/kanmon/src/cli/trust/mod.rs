@@ -1,13 +1,16 @@
 //! `trust` and `update`: the review.
 
-use std::collections::BTreeMap;
+mod prompt;
+mod trial;
+
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Result, bail};
 use futures_util::future::join_all;
 use kanmon_config::visible;
-use kanmon_gate::{Class, Selector, Target, Validator, lock::Pins};
+use kanmon_gate::lock::Pins;
 use kanmon_packages::Package;
-use tokio::sync::mpsc;
+use kanmon_sandbox::HostGrant;
 
 use super::{
     authority, hub_client, serve,
@@ -18,7 +21,7 @@ use crate::{
     decide::Approver,
     front::local,
     project::{Project, State, replace_file},
-    upstream::{Listing, OffLimits, Spec, Upstream, packages},
+    upstream::{Listing, OffLimits, Spec, packages},
 };
 
 /// Review what is new or changed: each launch command, then each tool and its class
@@ -104,12 +107,16 @@ impl Trust {
         let mut review = Review { options: self, state, approver, files, consent, left_out: Vec::new() };
         review.settings_and_launches().await?;
         review.lock().await?;
-        if !self.locked {
+        let trusted: Vec<String> = if self.locked {
+            review.launched().into_iter().map(|wanted| wanted.entry.name).collect()
+        } else {
             review.packages().await?;
-            review.tools().await?;
-        }
+            let listings = review.start_servers().await?;
+            review.tools(&listings).await?;
+            listings.into_keys().collect()
+        };
         review.reclass().await?;
-        review.finish()
+        review.finish(&trusted)
     }
 }
 
@@ -219,20 +226,70 @@ impl Review<'_> {
                 Ok(pin) if pinned.as_ref().is_some_and(|pinned| pinned.digest() == pin.digest()) => {
                     say!("{} is up to date, at {}.", visible(name), pin.version)
                 }
-                Ok(pin) => self.put(Proposal::for_package(name, &pin, &self.known(name), Vec::new())).await?,
+                Ok(pin) => {
+                    _ = self.put(Proposal::for_package(name, &pin, &self.known(name), Vec::new())).await?
+                }
                 Err(error) => self.left_out.push(format!("{name}: {error}")),
             }
         }
         Ok(())
     }
 
-    async fn tools(&mut self) -> Result<()> {
-        let listings = self.start_servers().await;
+    /// Hears what each server that has consent offers. One that fails is started again if the person
+    /// grants it a host that it was refused.
+    async fn start_servers(&mut self) -> Result<BTreeMap<String, Arc<Listing>>> {
+        let is_package = |wanted: &Wanted| {
+            wanted.resolved.as_ref().is_ok_and(|resolved| matches!(Package::of(resolved), Ok(Some(_))))
+        };
+        let mut untried = self.launched();
+        untried.retain(|wanted| !is_package(wanted) || self.known(&wanted.entry.name).package.is_some());
+        let off_limits = OffLimits::find(&self.state.project, &self.files);
+        let (mut listings, mut offered) = (BTreeMap::new(), Vec::new());
+        while !untried.is_empty() {
+            terminal::styled(Style::Dim, "\nStarting the servers to see their tools…");
+            let trials =
+                untried.iter().map(|wanted| trial::run(self.state, &off_limits, &self.consent, wanted));
+            let trials = join_all(trials).await;
+            for (wanted, trial) in std::mem::take(&mut untried).into_iter().zip(trials) {
+                let (name, mut has_more) = (wanted.entry.name.clone(), false);
+                for host in trial.blocked {
+                    let offer = (name.clone(), host.clone());
+                    if !offered.contains(&offer) {
+                        offered.push(offer);
+                        has_more |= self.offer_host(&name, host).await?;
+                    }
+                }
+                match trial.listing {
+                    Ok(listing) => drop(listings.insert(name, listing)),
+                    Err(_) if has_more => untried.push(wanted),
+                    Err(why) => {
+                        self.left_out.push(format!("{name}: {why}. `kanmon logs {name}` may say more"))
+                    }
+                }
+            }
+        }
+        Ok(listings)
+    }
+
+    /// Returns whether it is granted. The server chose the host, so `--yes` never grants it.
+    async fn offer_host(&mut self, server: &str, host: HostGrant) -> Result<bool> {
+        if self.options.yes {
+            self.left_out.push(format!(
+                "{server}: its connection to {host} was blocked. To allow it, run `kanmon trust` without --yes, \
+                 or add \"{host}\" to `network` under [servers.{server}.sandbox] in kanmon.toml"
+            ));
+            return Ok(false);
+        }
+        let warnings = vec!["It tried to connect there as it started, and was blocked.".to_owned()];
+        self.put(Proposal { warnings, ..Proposal::for_connection(server, host) }).await
+    }
+
+    async fn tools(&mut self, listings: &BTreeMap<String, Arc<Listing>>) -> Result<()> {
         let names = listings.iter().flat_map(|(server, listing)| {
             listing.tools.keys().map(move |tool| (server.as_str(), tool.as_str()))
         });
         let inspector = Inspector::new(self.consent.settings.scan.enabled, names);
-        for (name, listing) in &listings {
+        for (name, listing) in listings {
             let known = self.known(name);
             let mut news = unpinned(name, listing, &known);
             news.tools.retain(|tool, _| {
@@ -243,45 +300,6 @@ impl Review<'_> {
             }
         }
         Ok(())
-    }
-
-    /// Starts every server that has consent, just long enough to hear what it offers.
-    async fn start_servers(&mut self) -> BTreeMap<String, std::sync::Arc<Listing>> {
-        let (mut launched, events) = (self.launched(), mpsc::channel(1).0);
-        let is_package = |wanted: &Wanted| {
-            wanted.resolved.as_ref().is_ok_and(|resolved| matches!(Package::of(resolved), Ok(Some(_))))
-        };
-        launched.retain(|wanted| !is_package(wanted) || self.known(&wanted.entry.name).package.is_some());
-        if !launched.is_empty() {
-            terminal::styled(Style::Dim, "\nStarting the servers to see their tools…");
-        }
-        let off_limits = OffLimits::find(&self.state.project, &self.files);
-        let hear = async |wanted: &Wanted| {
-            let launch = self.consent.launch(wanted).ok_or("it has no consent")?;
-            let (spec, network) =
-                Spec::new(&self.state.project, &off_limits, &self.consent, wanted, launch, None)?;
-            let stored = self.state.store.read(|tx| Ok((tx.list(Some(""))?, tx.list(Some(""))?))).await;
-            let (granted, links) = stored.map_err(|error| error.to_string())?;
-            let keeper = crate::oauth::Keeper(self.state.clone());
-            let upstream = Upstream::start(
-                spec,
-                [network, crate::decide::Grant::hosts(&granted, &wanted.entry.name)].concat(),
-                events.clone(),
-                crate::oauth::Provider { keeper, subjects: Default::default(), hub_url: String::new() },
-                &links,
-            )?;
-            upstream.main().settled().await?;
-            upstream.seen().listing.ok_or_else(|| "it listed nothing".to_owned())
-        };
-        let mut listings = BTreeMap::new();
-        for (wanted, heard) in launched.iter().zip(join_all(launched.iter().map(hear)).await) {
-            let name = wanted.entry.name.clone();
-            match heard {
-                Ok(listing) => drop(listings.insert(name, listing)),
-                Err(why) => self.left_out.push(format!("{name}: {why}. `kanmon logs {name}` may say more")),
-            }
-        }
-        listings
     }
 
     /// Applies `--read` and `--write` to tools that were accepted before.
@@ -301,12 +319,12 @@ impl Review<'_> {
         for (patterns, read) in [(&self.options.read, true), (&self.options.write, false)] {
             patterns
                 .iter()
-                .for_each(|pattern| _ = set_class(server, pins, pattern, |class| class.read = read));
+                .for_each(|pattern| _ = prompt::set_class(server, pins, pattern, |class| class.read = read));
         }
     }
 
-    /// Shows a proposal, and applies it if the person agrees.
-    async fn put(&mut self, mut proposal: Proposal) -> Result<()> {
+    /// Shows a proposal, and applies it if the person agrees. Returns whether they did.
+    async fn put(&mut self, mut proposal: Proposal) -> Result<bool> {
         let (server, known) = (proposal.server.clone(), self.known(&proposal.server));
         if let Change::Pins(pins) = &mut proposal.change {
             self.apply_class_options(&server, pins);
@@ -322,43 +340,13 @@ impl Review<'_> {
         } else {
             format!("{server}: {}", proposal.title)
         });
-        let (is_about_tools, mut is_whole) =
-            (matches!(&proposal.change, Change::Pins(pins) if !pins.tools.is_empty()), proposal.is_flagged);
-        let is_accepted = loop {
-            terminal::styled(Style::Bold, &format!("\n{heading}"));
-            if let Change::Pins(pins) = &proposal.change {
-                proposal.diff = Proposal::for_pins(&server, pins.clone(), &known, false).diff;
-            }
-            match &proposal.change {
-                Change::Pins(pins) if is_about_tools && !is_whole => summarise(&server, pins, &known),
-                _ => terminal::diff(&proposal.diff),
-            }
-            proposal
-                .warnings
-                .iter()
-                .for_each(|warning| terminal::styled(Style::Yellow, &format!("  ! {}", visible(warning))));
-            if self.options.yes {
-                break !proposal.is_flagged;
-            }
-            if is_about_tools {
-                terminal::styled(
-                    Style::Dim,
-                    "  `s` shows all that the model sees. `read get_*`, `write TOOL` or `-private TOOL` changes classes.",
-                );
-            }
-            let answer = terminal::ask("Accept? [y/N]").await?;
-            match (answer.split_once(' '), &mut proposal.change) {
-                (Some((verb, pattern)), Change::Pins(pins)) => amend(&server, pins, verb, pattern.trim()),
-                _ if is_about_tools && answer == "s" => is_whole = true,
-                _ => break terminal::is_yes(&answer),
-            }
-        };
+        let is_accepted = prompt::decide(&heading, &mut proposal, &known, self.options.yes).await?;
         if !is_accepted {
             self.left_out.push(format!(
                 "{heading}: {}",
                 if self.options.yes { "--yes never accepts what is flagged" } else { "not accepted" }
             ));
-            return Ok(());
+            return Ok(false);
         }
         proposal.warnings.clear();
         let (project, by) = (self.state.project.clone(), self.approver.name.clone());
@@ -366,89 +354,22 @@ impl Review<'_> {
         // Only the lock: the rest must stay as it was when it was shown.
         self.files.reread_lock(&self.state.project);
         self.consent = Consent::follow(self.state, &self.files).await?;
-        Ok(())
+        Ok(true)
     }
 
-    fn finish(self) -> Result<()> {
+    fn finish(self, trusted: &[String]) -> Result<()> {
         let path = self.state.project.lock_file();
         if !path.exists() {
             replace_file(&path, &self.consent.lock.to_text(), 0o644)?;
         }
-        let launched = self.launched();
-        let tools: usize = launched.iter().map(|wanted| self.known(&wanted.entry.name).tools.len()).sum();
+        let tools: usize = trusted.iter().map(|server| self.known(server).tools.len()).sum();
         say!(
             "\n{} server(s) and {tools} tool(s) are trusted. kanmon.lock has their definitions; commit it.",
-            launched.len()
+            trusted.len()
         );
         for left_out in &self.left_out {
             terminal::styled(Style::Yellow, &format!("Left out: {}", visible(left_out)));
         }
         Ok(())
     }
-}
-
-/// Returns whether `pattern` selects any tool.
-fn set_class(server: &str, pins: &mut Pins, pattern: &str, set: impl Fn(&mut Class)) -> bool {
-    let is_selected = |name: &String| {
-        let target = Target {
-            server: server.to_owned(),
-            name: name.clone(),
-            public_name: format!("{server}__{name}"),
-            class: Class::UNKNOWN,
-        };
-        Selector(pattern.to_owned()).matches(&target)
-    };
-    pins.tools.iter_mut().filter(|(name, _)| is_selected(name)).map(|(_, pin)| set(&mut pin.class)).count()
-        > 0
-}
-
-fn amend(server: &str, pins: &mut Pins, verb: &str, pattern: &str) {
-    let is_set = !verb.starts_with('-');
-    let is_understood = match verb.trim_start_matches(['+', '-']) {
-        "read" => set_class(server, pins, pattern, |class| class.read = is_set),
-        "write" => set_class(server, pins, pattern, |class| class.read = !is_set),
-        "untrusted" => set_class(server, pins, pattern, |class| class.untrusted = is_set),
-        "private" => set_class(server, pins, pattern, |class| class.private = is_set),
-        "outbound" => set_class(server, pins, pattern, |class| class.outbound = is_set),
-        _ => false,
-    };
-    if !is_understood {
-        say!(
-            "That changes no tool. Write it like `read search_*` or `-private echo`; the labels are untrusted, private and outbound."
-        );
-    }
-}
-
-/// New tools as a table, and all else as a diff.
-fn summarise(server: &str, pins: &Pins, known: &Pins) {
-    let (changed, new): (BTreeMap<_, _>, BTreeMap<_, _>) =
-        pins.tools.clone().into_iter().partition(|(name, _)| known.tools.contains_key(name));
-    let row = |(name, pin): (&String, &kanmon_gate::lock::ToolPin)| {
-        let definition: serde_json::Value = pin.definition.read().unwrap_or_default();
-        let fault = definition
-            .get("inputSchema")
-            .and_then(|schema| Validator::new(schema).err())
-            .map(|fault| format!("BROKEN SCHEMA: {fault}"));
-        let previews = if definition["_meta"]["kanmon/preview"] == true { ", previews" } else { "" };
-        let about = fault
-            .unwrap_or_else(|| terminal::brief(definition["description"].as_str().unwrap_or_default(), 38));
-        [format!("  {name}"), format!("{}{previews}", pin.class), about]
-    };
-    if !new.is_empty() {
-        terminal::table(["  TOOL", "CLASS (reads pass, writes ask)", "DESCRIPTION"], new.iter().map(row));
-    }
-    let (changed_prompts, new_prompts): (BTreeMap<_, _>, BTreeMap<_, _>) =
-        pins.prompts.clone().into_iter().partition(|(name, _)| known.prompts.contains_key(name));
-    if !new_prompts.is_empty() {
-        say!("  Prompts: {}", visible(&new_prompts.into_keys().collect::<Vec<_>>().join(", ")));
-    }
-    terminal::diff(
-        &Proposal::for_pins(
-            server,
-            Pins { tools: changed, prompts: changed_prompts, ..pins.clone() },
-            known,
-            false,
-        )
-        .diff,
-    );
 }
