@@ -2,6 +2,7 @@
 
 mod edit;
 mod install;
+mod survey;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,10 +12,9 @@ use std::str::FromStr;
 use serde_json::{Value, json};
 
 pub use install::{Installed, backups};
+pub use survey::{Bypass, Stray, bypasses, strays};
 
-use crate::document::Document;
-use crate::fields::Outcome;
-use crate::servers::{Listing, PROJECT_FILE};
+use crate::servers::PROJECT_FILE;
 use crate::text::fold;
 use crate::{ServerEntry, read_servers, visible};
 
@@ -182,47 +182,4 @@ impl Connection<'_> {
         }
         entry
     }
-}
-
-/// A server that a host reaches without the hub.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
-pub struct Bypass {
-    pub host: &'static str,
-    pub server: String,
-    pub file: PathBuf,
-    pub line: usize,
-    /// Whether `kanmon connect HOST --write` edits this file. It leaves a user-wide file alone when
-    /// the host has one for the project.
-    pub movable: bool,
-}
-
-/// The enabled entries of every host that go round the hub in this project, user-wide ones included.
-pub fn bypasses(project: &Path, home: &Path) -> Vec<Bypass> {
-    let mut found = Vec::new();
-    for host in Host::ALL {
-        let own = host.file(project, home);
-        let user = host.user_file(home).filter(|file| Some(file) != own.as_ref());
-        for file in own.iter().chain(&user) {
-            let Ok(document) = Document::read(file) else { continue };
-            let Ok(top) = document.tree() else { continue };
-            // Claude Code keeps a user's private entries for a project in its user-wide file.
-            let private = top.get("projects").and_then(|all| all.get(&project.to_string_lossy()));
-            for scope in [&top].into_iter().chain(private) {
-                let Ok(listing) = Listing::under(document.clone(), scope) else { continue };
-                let direct = listing.items.iter().filter(|(_, outcome)| match outcome {
-                    Outcome::Server(entry) => !entry.target.is_hub(),
-                    Outcome::Disabled => false,
-                    Outcome::Extension | Outcome::Broken => true,
-                });
-                found.extend(direct.map(|(item, _)| Bypass {
-                    host: host.name(),
-                    server: visible(&item.name),
-                    file: file.clone(),
-                    line: document.line_at(item.node.span.start),
-                    movable: Some(file) == own.as_ref(),
-                }));
-            }
-        }
-    }
-    found
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, process::ExitCode};
 
 use anyhow::Result;
-use kanmon_config::{Target as Transport, hosts, visible};
+use kanmon_config::{Target as Transport, effective_config, hosts, visible};
 use kanmon_gate::{Class, Selector, Target, Validator, approval::Status};
 use serde_json::Value;
 
@@ -93,22 +93,7 @@ impl Doctor {
         check_context(&state, &tools, &mut findings).await?;
         check_packages(&consent, &mut findings).await;
         super::login::check(&consent.settings, &mut findings).await;
-        for bypass in hosts::bypasses(&state.project.root, &user_home()?) {
-            let cure = if bypass.movable {
-                format!("`kanmon connect {} --write` moves it", bypass.host)
-            } else {
-                "move it to this project's list".to_owned()
-            };
-            let place = format!("{}:{}", bypass.file.display(), bypass.line);
-            findings.add(
-                Level::Warning,
-                format!(
-                    "{} would reach {} without the gate ({place}); {cure}",
-                    bypass.host,
-                    visible(&bypass.server)
-                ),
-            );
-        }
+        check_hosts(&state.project, &mut findings)?;
         let unknown = state.store.read(|tx| tx.count_approvals(&[Status::Unknown])).await?;
         if unknown > 0 {
             findings.add(
@@ -120,6 +105,40 @@ impl Doctor {
         }
         Ok(super::status(!findings.has_problem))
     }
+}
+
+fn check_hosts(project: &Project, findings: &mut Findings) -> Result<()> {
+    let home = user_home()?;
+    for bypass in hosts::bypasses(&project.root, &home) {
+        let cure = if bypass.movable {
+            format!("`kanmon connect {} --write` moves it", bypass.host)
+        } else {
+            "move it to this project's list".to_owned()
+        };
+        let place = format!("{}:{}", bypass.file.display(), bypass.line);
+        findings.add(
+            Level::Warning,
+            format!(
+                "{} would reach {} without the gate ({place}); {cure}",
+                bypass.host,
+                visible(&bypass.server)
+            ),
+        );
+    }
+    for hosts::Stray { host, file, line, config, mendable } in hosts::strays(&project.root, &home) {
+        let whose = if effective_config(&config).exists() {
+            "which is another project"
+        } else {
+            "which does not exist"
+        };
+        let first = if mendable { "" } else { "take that entry out, and " };
+        let (config, file) = (config.display(), file.display());
+        let message = format!(
+            "{host} launches kanmon for {config}, {whose} ({file}:{line}); to use this project, {first}run `kanmon connect {host} --write`"
+        );
+        findings.add(Level::Warning, visible(&message));
+    }
+    Ok(())
 }
 
 async fn check_sandbox(state: &State, files: &Files, consent: &Consent, findings: &mut Findings) {

@@ -175,6 +175,35 @@ fn connect_moves_a_hosts_servers_behind_the_hub_and_consent_stays() {
 }
 
 #[test]
+fn doctor_finds_a_host_that_launches_another_projects_hub() {
+    let (home, other) = (tempfile::tempdir().unwrap(), Project::untouched());
+    let project = Project::with_env(&[("HOME", home.path().to_str().unwrap())]).with_shop("");
+    let hub_for = |config: &str| {
+        json!({ "mcpServers": { "kanmon": { "command": "kanmon", "args": ["stdio", "--config", config] } } })
+            .to_string()
+    };
+    let others = other.root().join(".mcp.json").display().to_string();
+    let user_wide = home.path().join(".claude.json");
+    std::fs::write(&user_wide, hub_for(&others)).unwrap();
+    project.write(".cursor/mcp.json", &hub_for("${workspaceFolder}/.mcp.json"));
+    assert!(!project.run(&["doctor"]).contains("launches kanmon for"));
+
+    project.write(".cursor/mcp.json", &hub_for(&others));
+    assert_says(
+        project.run(&["doctor"]),
+        &format!("cursor launches kanmon for {others}, which is another project"),
+    );
+    project.run(&["connect", "cursor", "--write"]);
+    assert!(!project.run(&["doctor"]).contains("launches kanmon for"));
+
+    std::fs::remove_file(&others).unwrap();
+    assert_says(
+        project.run(&["doctor"]),
+        &format!("claude-code launches kanmon for {others}, which does not exist"),
+    );
+}
+
+#[test]
 fn doctor_misses_a_deleted_lock() {
     let project = Project::shop("");
     assert!(!project.run(&["doctor"]).contains("kanmon.lock is missing"));
