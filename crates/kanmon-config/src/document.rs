@@ -83,11 +83,17 @@ impl Document {
         let (table, errors) = DeTable::parse_recoverable(&self.text);
         let mut problems: Vec<_> = (errors.iter().take(MAX_PROBLEMS))
             .map(|error| {
-                self.error(
-                    error.span().map_or(0, |span| span.start),
-                    format!("this is not valid TOML: {}", error.message()),
-                    "write `key = \"text\"`, with quotes round text and each key once in its table",
-                )
+                let at = error.span().map_or(0, |span| span.start);
+                let line = self.text.lines().nth(self.line_at(at) - 1).unwrap_or_default().trim();
+                let header = line.strip_prefix('[').and_then(|rest| rest.split_once(']'));
+                let hint = match header {
+                    Some((name, _)) if error.message().starts_with("duplicate") && !name.starts_with('[') => {
+                        format!("write [{name}] once, or [[{name}]] above each table of a list")
+                    }
+                    _ => "write `key = \"text\"`, with quotes round text and each key once in its table"
+                        .to_owned(),
+                };
+                self.error(at, format!("this is not valid TOML: {}", error.message()), hint)
             })
             .collect();
         problems.sort_by_key(|problem| problem.line);

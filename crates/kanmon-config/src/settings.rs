@@ -39,7 +39,8 @@ fn deserialize<T: DeserializeOwned>(document: &Document) -> Result<T, Vec<Proble
         };
         let span = error.span().unwrap_or(table.span());
         let span = offending_item::<T>(&table, &span, error.message()).unwrap_or(span);
-        let (message, hint, meant) = explain(error.message());
+        let written = document.text.get(span.clone()).unwrap_or_default();
+        let (message, hint, meant) = explain(error.message(), written);
         let is_echo = match error.message().strip_prefix("missing field `") {
             Some(field) => pruned.keys.contains(&(span.clone(), field.trim_end_matches('`').to_owned())),
             None => !error.message().starts_with("unknown field") && pruned.containers.contains(&span),
@@ -47,7 +48,7 @@ fn deserialize<T: DeserializeOwned>(document: &Document) -> Result<T, Vec<Proble
         let root = table.span();
         let removed = pruned.take_from_table(table.get_mut(), &root, &span, meant.as_deref());
         if !is_echo {
-            let written = document.text.get(span.clone()).unwrap_or_default().trim_matches(['"', '\'']);
+            let written = written.trim_matches(['"', '\'']);
             let secrets = secrets_in(removed.as_deref().unwrap_or_default(), written);
             let is_value = !message.starts_with("unknown key");
             let message = secrets.iter().filter(|_| is_value).fold(message, |text, s| text.replace(s, MASK));
@@ -157,7 +158,7 @@ impl Pruned {
 }
 
 /// Turns serde's message into a message, a hint, and the key that was probably meant.
-fn explain(error: &str) -> (String, String, Option<String>) {
+fn explain(error: &str, written: &str) -> (String, String, Option<String>) {
     static UNKNOWN: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"(?s)^unknown (field|variant) `(.*?)`, (?:expected|there are no)(.*)$"));
     static MISMATCH: LazyLock<Regex> =
@@ -173,6 +174,12 @@ fn explain(error: &str) -> (String, String, Option<String>) {
         let is_key = &found[1] == "field";
         let message = format!("unknown {} `{}`", if is_key { "key" } else { "value" }, &found[2]);
         return (message, hint, meant.filter(|_| is_key).map(str::to_owned));
+    }
+    if error == "invalid type: map, expected a sequence"
+        && let Some((name, _)) = written.strip_prefix('[').and_then(|header| header.split_once(']'))
+    {
+        let message = format!("`{name}` is a list, and [{name}] makes it one table");
+        return (message, format!("write [[{name}]] above each of its tables"), None);
     }
     if let Some(found) = MISMATCH.captures(error) {
         let wanted = match &found[1] {

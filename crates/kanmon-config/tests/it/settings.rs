@@ -101,3 +101,13 @@ fn every_syntax_error_is_reported() {
     let found = problems("a = hunter22\nb = 1\nc = \"hunter22\n");
     assert_eq!(found.iter().map(|text| &text[..1]).collect::<Vec<_>>(), ["1", "3"]);
 }
+
+#[test]
+fn single_brackets_for_a_list_of_tables_get_their_own_hint() {
+    assert_eq!(
+        problems("[rule]\ntools = ['a']\naction = 'deny'\n"),
+        ["1: `rule` is a list, and [rule] makes it one table; write [[rule]] above each of its tables"]
+    );
+    let twice = problems("[rule]\ntools = ['a']\n[rule]\ntools = ['b']\n");
+    assert!(twice[0].contains("[[rule]]"), "{twice:?}");
+}

@@ -7,7 +7,7 @@ use kanmon_mcp::client;
 use kanmon_wire::{Json, Object, Strictness};
 
 use super::{
-    hub_client::{HubClient, Identity, warn_of_troubles},
+    hub_client::{HubClient, Identity, warn_of},
     terminal::{self, say},
 };
 use crate::{hub::report::Explanation, project::Project};
@@ -46,13 +46,13 @@ impl Invocation {
             tool.tool == self.tool || format!("{}/{}", tool.server, tool.tool) == self.tool
         };
         let meant: Vec<&str> = tools.iter().filter(is_meant).map(|tool| tool.name.as_str()).collect();
+        let is_listed = tools.iter().any(|tool| tool.name == self.tool);
+        // Any trouble may be why a tool is missing. Otherwise only the files bear on the call.
+        warn_of(if is_listed || !meant.is_empty() { &report.unapplied } else { &report.troubles });
         let name = match meant[..] {
-            _ if tools.iter().any(|tool| tool.name == self.tool) => self.tool.clone(),
+            _ if is_listed => self.tool.clone(),
             [only] => only.to_owned(),
-            [] => {
-                warn_of_troubles(&report);
-                self.tool.replacen('/', "__", 1)
-            }
+            [] => self.tool.replacen('/', "__", 1),
             _ => bail!("several servers have {}; name one of {}", self.tool, meant.join(", ")),
         };
         Ok((hub, Object::new().with("name", name.as_str()).with("arguments", arguments)))
@@ -150,12 +150,6 @@ impl Explain {
         if let Some(invalid) = explanation.invalid.as_ref().filter(|_| self.invocation.arguments != "{}") {
             say!("\nThese arguments would be refused before any rule is asked:\n{}", invalid.trim_end());
         }
-        let report: crate::hub::report::Report = hub.ask("kanmon/report", Object::new()).await?;
-        report
-            .troubles
-            .iter()
-            .filter(|trouble| trouble.contains("kanmon.toml"))
-            .for_each(|trouble| terminal::complain("warning", trouble));
         Ok(())
     }
 }

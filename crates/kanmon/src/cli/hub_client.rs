@@ -90,9 +90,8 @@ pub async fn refresh(project: &Project) -> Option<Report> {
         .ok()
 }
 
-pub fn warn_of_troubles(report: &Report) {
-    report
-        .troubles
+pub fn warn_of(troubles: &[String]) {
+    troubles
         .iter()
         .for_each(|trouble| super::terminal::complain("warning", &kanmon_config::visible(trouble)));
 }

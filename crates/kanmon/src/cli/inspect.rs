@@ -11,7 +11,7 @@ use kanmon_scan::{Definition, Severity};
 use serde_json::{Value, json};
 
 use super::{
-    hub_client::{HubClient, Identity, warn_of_troubles},
+    hub_client::{HubClient, Identity, warn_of},
     terminal::{self, say},
 };
 use crate::{consent::Inspector, hub::report::Offered, project::Project};
@@ -30,7 +30,7 @@ async fn tools(file: Option<&Path>, project: &Project, identity: &Identity) -> R
         return read_file(file);
     }
     let (hub, report) = HubClient::open(project, identity).await?;
-    warn_of_troubles(&report);
+    warn_of(&report.troubles);
     let own = |tool: crate::hub::report::ToolReport| {
         let definition = tool.definition.members().unwrap_or_default().with("name", tool.tool.as_str());
         Ok(Definition { server: tool.server, value: definition.to_json().read()?, line: 1 })

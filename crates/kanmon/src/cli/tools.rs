@@ -8,7 +8,7 @@ use kanmon_mcp::client::List;
 use kanmon_wire::Json;
 
 use super::{
-    hub_client::{HubClient, Identity, warn_of_troubles},
+    hub_client::{HubClient, Identity, warn_of},
     terminal::{self, say},
 };
 use crate::{consent::Consent, front, hub::report::ToolReport, project::Project};
@@ -49,7 +49,7 @@ async fn listed(hub: &HubClient) -> Result<Vec<Json>> {
 impl Tools {
     pub async fn run(self, project: Project) -> Result<()> {
         let (hub, report) = HubClient::open(&project, &self.identity).await?;
-        warn_of_troubles(&report);
+        warn_of(&report.troubles);
         if let Some(provider) = self.format {
             terminal::json_line(&front::export(provider, &listed(&hub).await?));
             return Ok(());

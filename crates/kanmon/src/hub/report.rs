@@ -20,6 +20,9 @@ pub struct Report {
     pub servers: Vec<ServerReport>,
     /// What is withheld, down or waiting for a person, a sentence each.
     pub troubles: Vec<String>,
+    /// Those of them that say why a file of the project is not in force as it stands.
+    #[serde(default)]
+    pub unapplied: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -121,14 +124,17 @@ impl Server {
 }
 
 impl Snapshot {
-    /// Names no withheld tool: an agent may read this, and a name can carry orders too.
-    pub fn troubles(&self) -> Vec<String> {
+    fn file_errors(&self) -> Vec<String> {
         let in_file = |problem: &kanmon_config::Problem| {
             let line = problem.line.map(|line| format!(":{line}")).unwrap_or_default();
             format!("{}{line}: {}; {}", problem.file.display(), problem.message, problem.hint)
         };
-        let mut troubles: Vec<String> =
-            self.problems.iter().filter(|problem| problem.is_error()).map(in_file).collect();
+        self.problems.iter().filter(|problem| problem.is_error()).map(in_file).collect()
+    }
+
+    /// Names no withheld tool: an agent may read this, and a name can carry orders too.
+    pub fn troubles(&self) -> Vec<String> {
+        let mut troubles = self.file_errors();
         for server in self.servers.values().map(|server| server.report()) {
             troubles.extend(server.why.map(|why| format!("{} is {}: {why}", server.name, server.state)));
             if !server.withheld.is_empty() {
@@ -171,14 +177,17 @@ impl Snapshot {
 impl Hub {
     pub fn report(&self) -> Report {
         let snapshot = self.snapshot();
-        let mut troubles = snapshot.troubles();
+        let (mut troubles, mut unapplied) = (snapshot.troubles(), snapshot.file_errors());
         if snapshot.proposals.iter().any(|proposal| proposal.server.is_empty()) {
-            troubles.push("kanmon.toml has edits that could let more through; they apply once `kanmon trust` accepts them".to_owned());
+            let waiting = "kanmon.toml has edits that could let more through; they apply once `kanmon trust` accepts them";
+            troubles.push(waiting.to_owned());
+            unapplied.push(waiting.to_owned());
         }
         Report {
             url: self.url(),
             servers: snapshot.servers.values().map(|server| server.report()).collect(),
             troubles,
+            unapplied,
         }
     }
 

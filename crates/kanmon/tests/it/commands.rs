@@ -120,6 +120,25 @@ fn call_has_an_exit_status_for_each_outcome_and_the_audit_has_filters() {
 }
 
 #[test]
+fn call_and_explain_warn_of_settings_that_are_not_in_force() {
+    let project = Project::shop("");
+    let warnings = |command| {
+        let output = project.command(&[command, "look", "--json"]).output().unwrap();
+        assert!(output.status.success());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    assert_eq!(warnings("call"), "");
+    for (header, action, expected) in
+        [("[rule]", "deny", "write [[rule]]"), ("[[rule]]", "allow", "once `kanmon trust` accepts them")]
+    {
+        project.configure(&format!("{header}\ntools = [\"*\"]\naction = {action:?}"));
+        for command in ["call", "explain"] {
+            assert_says(warnings(command), expected);
+        }
+    }
+}
+
+#[test]
 fn an_agents_text_stays_text_in_the_terminal() {
     let project = Project::shop(NO_WAIT);
     failure(project.command(&[
