@@ -29,16 +29,22 @@ impl Host {
         host
     }
 
-    fn request(&mut self, method: &str, params: Value) -> Value {
+    fn send(&mut self, method: &str, params: Value) {
         writeln!(
             self.0.stdin.as_ref().unwrap(),
             "{}",
             json!({ "jsonrpc": "2.0", "id": 7, "method": method, "params": params })
         )
         .unwrap();
-        let mut messages =
-            (&mut self.1).lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
-        messages.find(|message| message.get("id").is_some()).unwrap()
+    }
+
+    fn messages(&mut self) -> impl Iterator<Item = Value> {
+        (&mut self.1).lines().map(|line| serde_json::from_str(&line.unwrap()).unwrap())
+    }
+
+    fn request(&mut self, method: &str, params: Value) -> Value {
+        self.send(method, params);
+        self.messages().find(|message| message.get("id").is_some()).unwrap()
     }
 
     fn text(&mut self, tool: &str, arguments: Value) -> String {
@@ -72,6 +78,29 @@ async fn hosts_share_one_hub_that_is_started_for_them_and_gives_way_to_serve() {
     // The front may learn of the death only by this request, which it then must not send again.
     hosts[1].request("ping", json!({}));
     assert_eq!(hosts[1].text("shop__look", json!({ "say": "back" })), "back");
+}
+
+#[test]
+fn a_long_wait_sends_rising_progress_to_a_caller_that_gave_a_token() {
+    let project = Project::shop("[approval]\nwait = \"40s\"");
+    let (mut silent, mut host) = (Host::launch(&project), Host::launch(&project));
+    silent.send("tools/call", json!({ "name": "shop__order" }));
+    host.send("tools/call", json!({ "name": "shop__order", "arguments": { "say": "done" }, "_meta": { "progressToken": "mine" } }));
+    let is_about_call = |message: &Value| message["method"] != "notifications/tools/list_changed";
+    let mut heard: Vec<Value> = host.messages().filter(is_about_call).take(2).collect();
+    assert_says(heard[0]["params"]["message"].to_string(), "Waiting for approval at http");
+
+    for request in project.list(&["approvals"]) {
+        project.run(&["approve", request["id"].as_str().unwrap()]);
+    }
+    assert_eq!(silent.messages().find(is_about_call).unwrap()["id"], 7);
+    heard.extend(host.messages().filter(is_about_call).take_while(|message| message["id"].is_null()));
+    assert!(heard.last().unwrap()["params"]["message"].is_null(), "the server's own comes last: {heard:?}");
+    assert!(heard.iter().all(|message| message["params"]["progressToken"] == "mine"), "{heard:?}");
+    assert!(
+        heard.iter().map(|message| message["params"]["progress"].as_f64()).is_sorted_by(|a, b| a < b),
+        "{heard:?}"
+    );
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 It lists FOLDER/tools.json, announces changes to that file, and appends each call's params, byte for
 byte, to FOLDER/calls. A call answers with its `say` argument, or else its number; `sleep`, `crash`,
-`fail`, `env`, `read`, `write` and `connect` do what they say.
+`fail`, `env`, `read`, `write` and `connect` do what they say. A call with a progress token reports 0.
 """
 
 import json
@@ -48,6 +48,8 @@ def call(request, line):
         calls.seek(0)
         number = len(calls.readlines())
     arguments = request["params"].get("arguments", {})
+    if (token := request["params"].get("_meta", {}).get("progressToken")) is not None:
+        send({"method": "notifications/progress", "params": {"progressToken": token, "progress": 0}})
     try:
         text, is_error = act(arguments, number), bool(arguments.get("fail"))
     except OSError as error:

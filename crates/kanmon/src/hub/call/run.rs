@@ -10,7 +10,9 @@ use kanmon_store::{Document, Error, Tx};
 use kanmon_wire::{Json, Object, RpcError};
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Manner, Stop, Trail, dispatch, filter, notices, rounds, trail::unrecorded};
+use super::{
+    Call, Manner, Stop, Trail, dispatch, filter, hold::keep_alive, notices, rounds, trail::unrecorded,
+};
 use crate::hub::Hub;
 
 /// How long the hub goes on trying to store a result while the store is down.
@@ -118,6 +120,7 @@ async fn start_and_finish(
     // What the approver did not see does not go along: input that no round of this call asked for.
     let mut outgoing = call.outgoing();
     outgoing.detaches = false;
+    outgoing.call.notifier = keep_alive::follow(call, trail, outgoing.call.notifier);
     if resumes.is_none() && approval.petition.kind == Kind::Call {
         (outgoing.position, outgoing.responses) = (None, None);
     }

@@ -2,6 +2,7 @@
 
 mod asking;
 mod filing;
+pub(super) mod keep_alive;
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,6 +17,7 @@ use tokio::time::Instant;
 use self::{
     asking::{ask_caller, has_declined_link, still_pending},
     filing::{file, fingerprint, petition},
+    keep_alive::KeepAlive,
 };
 use super::{
     Call, Manner, Stop, Trail, filter, notices,
@@ -69,7 +71,7 @@ pub(super) async fn hold(
             Manner::Task { .. } => tasks::LIFETIME.0,
             Manner::Server => call.route.server.source.timeout,
         };
-    let mut has_waited = false;
+    let (mut has_waited, mut keep_alive) = (false, KeepAlive::new(call));
     loop {
         let mut until = Instant::now() + Duration::from_secs(5);
         match approval.status() {
@@ -132,6 +134,7 @@ pub(super) async fn hold(
             }
         }
         has_waited = true;
+        let until = keep_alive.tend(call, &approval, trail, until);
         let _time_to_look_anyway = tokio::time::timeout_at(until, changes.changed()).await;
         approval = load(call, &approval.id).await?;
     }
