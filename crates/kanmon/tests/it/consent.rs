@@ -92,6 +92,34 @@ async fn a_loosening_edit_made_while_the_hub_was_down_does_not_apply() {
 }
 
 #[tokio::test]
+async fn a_launch_request_is_withdrawn_once_trust_has_settled_it() {
+    let project = Project::shop("");
+    let _hub = project.serve().await;
+    // With no tools it proposes nothing more, so only its start can prompt another look at the queue.
+    project.add_scripted("depot", &json!([]));
+    project.request("depot: start this server").await;
+    project.trust();
+    eventually("the withdrawal", async || project.list(&["approvals"]).is_empty().then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_project_that_is_moved_away_and_back_keeps_its_settings() {
+    let project = Project::shop(&format!("[[rule]]\ntools = [\"order\"]\naction = \"allow\"\n{NO_WAIT}"));
+    let (hub, agent) = project.start().await;
+    let (url, bearer) = (format!("{}/api/servers", hub.url), format!("Bearer {}", project.admin));
+    let (root, away) = (project.root(), project.outside("away"));
+    for (from, to, is_missed) in [(&root, &away, true), (&away, &root, false)] {
+        std::fs::rename(from, to).unwrap();
+        let has_noticed = async || {
+            let report = http("GET", &url, &[("authorization", &bearer)], "").await.unwrap().json();
+            (report["troubles"].to_string().contains(".mcp.json") == is_missed).then_some(())
+        };
+        eventually("the hub's notice of the move", has_noticed).await;
+    }
+    assert_eq!(agent.text("shop__order", "{}").await, "call 1");
+}
+
+#[tokio::test]
 async fn a_broken_edit_leaves_the_last_good_one_in_force_and_all_its_problems_are_named() {
     let project = Project::shop("[[rule]]\ntools = [\"order\"]\naction = \"deny\"");
     let (hub, agent) = project.start().await;
