@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use kanmon_wire::{Capabilities, Json, Object, Revision, RpcError, Text};
+use kanmon_wire::{Capabilities, Json, Object, Revision, RpcError, Text, meta};
+use serde_json::json;
 
 use crate::{Notifier, Topic, Watch, headers::HeaderParam};
 
@@ -33,6 +34,20 @@ pub struct Description {
     pub instructions: Option<String>,
     /// Whether any tool runs as a task on request, whatever its definition says.
     pub any_tool_runs_as_task: bool,
+}
+
+impl Description {
+    /// The capabilities of a server that offers everything, and announces every change.
+    pub fn all_capabilities() -> Object {
+        Object::of(&json!({
+            "tools": { "listChanged": true },
+            "prompts": { "listChanged": true },
+            "resources": { "listChanged": true, "subscribe": true },
+            "completions": {},
+            "logging": {},
+            "extensions": { meta::TASKS: {} },
+        }))
+    }
 }
 
 /// A request in the form of 2026-07-28, whichever revision the client speaks.

@@ -24,18 +24,10 @@ impl Service for Server {
 
     fn describe(&self, _caller: &Caller) -> Description {
         let catalog = self.0.catalog.read();
-        // Any of them can be added while a client is connected.
-        let capabilities = json!({
-            "tools": { "listChanged": true },
-            "prompts": { "listChanged": true },
-            "resources": { "listChanged": true, "subscribe": true },
-            "completions": {},
-            "logging": {},
-            "extensions": { meta::TASKS: {} },
-        });
         Description {
             info: catalog.info.to_json(),
-            capabilities: Object::of(&capabilities),
+            // Any of them can be added while a client is connected.
+            capabilities: Description::all_capabilities(),
             instructions: catalog.instructions.clone(),
             any_tool_runs_as_task: false,
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use kanmon_gate::{Action, Ruling};
 use kanmon_mcp::{Description, Outcome, Request, Service, Topic, Watch, client::List, headers::HeaderParam};
-use kanmon_wire::{Json, Object, RpcError, meta};
+use kanmon_wire::{Json, Object, RpcError};
 use serde_json::json;
 
 use super::{
@@ -90,18 +90,10 @@ impl Service for Served {
         let instructions = snapshot.view(caller.view()).and_then(|view| view.instructions());
         let instructions =
             instructions.and_then(|text| call::clean(text.as_str().into(), &snapshot.redactor).read().ok());
-        let capabilities = json!({
-            "tools": { "listChanged": true },
-            "prompts": { "listChanged": true },
-            "resources": { "listChanged": true, "subscribe": true },
-            "completions": {},
-            "logging": {},
-            "extensions": { meta::TASKS: {} },
-        });
         let info = json!({ "name": "kanmon", "version": env!("CARGO_PKG_VERSION") }).into();
         Description {
             info,
-            capabilities: Object::of(&capabilities),
+            capabilities: Description::all_capabilities(),
             instructions,
             any_tool_runs_as_task: true,
         }
