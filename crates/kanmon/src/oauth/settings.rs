@@ -1,5 +1,8 @@
 //! `[auth]` and `[servers.NAME.auth]`. They mirror the library's settings, except that they name
 //! secrets by variable.
+//!
+//! They do not embed those with `flatten`, under which an error in `kanmon.toml` loses its line and
+//! its hint. The conversions name every field, so a new one in the library fails to compile here.
 
 use std::collections::BTreeMap;
 
@@ -134,6 +137,8 @@ impl AuthSettings {
     pub fn server(&self) -> Result<ServerSettings, String> {
         let defaults = ServerSettings::new(&self.issuer, &self.resource);
         Ok(ServerSettings {
+            issuer: defaults.issuer,
+            resource: defaults.resource,
             audience: self.audience.clone(),
             jwks_url: self.jwks_url.clone(),
             introspection: self.introspection.as_ref().map(Identity::resolve).transpose()?,
@@ -142,7 +147,6 @@ impl AuthSettings {
             implies: self.implies.clone(),
             user_claim: self.user_claim.clone().unwrap_or(defaults.user_claim),
             recheck_seconds: self.recheck_seconds.unwrap_or(defaults.recheck_seconds),
-            ..defaults
         })
     }
 
