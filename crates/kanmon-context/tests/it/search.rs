@@ -30,6 +30,12 @@ fn best(query: &str, tools: &[Value]) -> String {
 }
 
 #[test]
+fn to_open_can_mean_to_create() {
+    let tools = ["list_pull_requests", "get_pull_request", "create_pull_request"].map(|name| tool(name, ""));
+    assert_eq!(best("open a pull request", &tools), "create_pull_request");
+}
+
+#[test]
 fn finds_the_tool_that_a_query_means() {
     for (query, expected) in [
         ("reading files", 1),
