@@ -91,6 +91,10 @@ impl Proposal<'_> {
         let is_package = |folder: &&PathBuf| {
             ["package.json", "pyproject.toml"].iter().any(|file| folder.join(file).exists())
         };
+        let loads_env_file = std::fs::read_to_string(script).is_ok_and(|code| code.contains("dotenv"));
+        if loads_env_file {
+            self.env_file(&folders);
+        }
         let modules = folders.iter().rfind(|folder| folder.ends_with("node_modules"));
         let package = folders.iter().take(3).filter(|folder| !self.is_wide(folder)).find(is_package);
         match modules.or(package).or(folders.first()).filter(|folder| !self.is_wide(&super::real(folder))) {
@@ -105,6 +109,18 @@ impl Proposal<'_> {
                 );
                 self.path(script, Use::Read);
             }
+        }
+    }
+
+    /// The project's nearest `.env`, which a grant of its folder leaves hidden. Without it, the script
+    /// would run on with its defaults and say nothing.
+    fn env_file(&mut self, folders: &[PathBuf]) {
+        let inside =
+            folders.iter().filter(|folder| super::real(folder).starts_with(super::real(self.project)));
+        let is_no_link = |file: &PathBuf| file.symlink_metadata().is_ok_and(|found| found.is_file());
+        if let Some(file) = inside.map(|folder| folder.join(".env")).find(is_no_link) {
+            self.note(true, format!("its script uses dotenv, so it gets all that is in {}", file.display()));
+            self.grants.read.insert(file);
         }
     }
 

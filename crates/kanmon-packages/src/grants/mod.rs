@@ -64,7 +64,7 @@ pub fn propose(resolved: &Resolved, project: &Path, private_home: &Path) -> Gran
     let is_covered = |path: &Path| {
         path.ancestors().any(|above| grants.write.contains(above) || above != path && read.contains(above))
     };
-    grants.read.retain(|path| !is_covered(path));
+    grants.read.retain(|path| path.ends_with(".env") || !is_covered(path));
     grants
 }
 
@@ -112,8 +112,8 @@ impl Proposal<'_> {
         if target == real(&std::env::temp_dir()) {
             self.note(true, format!("{} holds other programs' temporary files", path.display()));
         }
-        if target.join(".env").is_file() {
-            let file = path.join(".env");
+        let file = path.join(".env");
+        if file.is_file() && !self.grants.read.contains(&file) {
             self.note(
                 false,
                 format!("{} stays hidden, unless a grant names the file itself", file.display()),

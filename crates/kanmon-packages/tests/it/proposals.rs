@@ -53,6 +53,33 @@ fn a_script_in_the_home_folder_gets_only_itself() {
 }
 
 #[test]
+fn only_a_script_that_loads_the_env_file_is_offered_it() {
+    let world = World::new();
+    world.write(".env", "REGION=tokyo");
+    world.write("plain.py", "import os");
+    world.write("tools/loading.py", "from dotenv import load_dotenv");
+    assert_eq!(world.propose(line("python plain.py")).read, [world.project.clone()].into());
+
+    let grants = world.propose(line("python tools/loading.py"));
+    assert_eq!(grants.read, [".env", "tools"].map(|name| world.project.join(name)).into());
+    assert!(grants.notes[0].loud && grants.notes[0].text.contains("uses dotenv"));
+
+    world.write("beside.py", "import dotenv");
+    let grants = world.propose(line("python beside.py"));
+    assert_eq!(grants.read, [world.project.clone(), world.project.join(".env")].into());
+    assert_eq!(grants.notes.len(), 1);
+}
+
+#[test]
+fn an_env_file_that_is_a_link_or_outside_the_project_is_not_offered() {
+    let world = World::new();
+    world.write("../.env", "KEY=1");
+    world.write("server.py", "import dotenv");
+    std::os::unix::fs::symlink("../.env", world.project.join(".env")).unwrap();
+    assert_eq!(world.propose(line("python server.py")).read, [world.project.clone()].into());
+}
+
+#[test]
 fn an_imitation_gets_no_profile() {
     let grants = World::new().propose(line("npx @playwrigth/mcp"));
     assert!(grants.network.is_empty() && grants.notes[0].loud);
