@@ -112,6 +112,7 @@ fn each_marked(
 fn copy(out: &mut String, text: &str, span: Range<usize>) {
     let length = span.end - span.start;
     match text.get(span.start..span.start + BLOCK) {
+        _ if length == 0 => {}
         Some(block) if length <= BLOCK => {
             out.push_str(block);
             out.truncate(out.len() - BLOCK + length);
@@ -170,7 +171,7 @@ fn unescape(inside: &str) -> Option<String> {
                 b'b' => out.push('\u{8}'),
                 b'f' => out.push('\u{c}'),
                 b'u' => {
-                    let decoded = char::decode_utf16(code_units(&inside[at..])).next()?.ok()?;
+                    let decoded = escaped_char(&inside.as_bytes()[at..])?;
                     out.push(decoded);
                     from = at + 6 * decoded.len_utf16();
                 }
@@ -183,11 +184,14 @@ fn unescape(inside: &str) -> Option<String> {
     Some(out)
 }
 
-/// The numbers of the `\u` escapes that `text` begins with.
-fn code_units(mut text: &str) -> impl Iterator<Item = u16> {
-    std::iter::from_fn(move || {
-        let digits;
-        (digits, text) = text.strip_prefix(r"\u")?.split_at_checked(4)?;
-        u16::from_str_radix(digits, 16).ok()
-    })
+/// The character of the valid `\u` escape, or pair of them, that `bytes` begin with.
+#[inline]
+fn escaped_char(bytes: &[u8]) -> Option<char> {
+    let unit = |at: usize| {
+        let digits = bytes.get(at..at + 6)?.strip_prefix(br"\u")?;
+        // The low half of a digit is its value, and that of a letter is 9 short.
+        Some(digits.iter().fold(0, |unit, digit| unit << 4 | u16::from((digit & 15) + 9 * (digit >> 6))))
+    };
+    let first = unit(0)?;
+    char::from_u32(first.into()).or_else(|| char::decode_utf16([first, unit(6)?]).next()?.ok())
 }

@@ -1,6 +1,7 @@
 //! Finds characters that only serve to hide text.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -55,10 +56,10 @@ fn has_unicode_escape(json: &str) -> bool {
 }
 
 pub(crate) fn hidden_runs(json: &str) -> impl Iterator<Item = HiddenRun> {
-    let mut at = if json.is_ascii() && !has_unicode_escape(json) { json.len() } else { 0 };
+    let (mut suspects, mut at) = (suspects(json), 0);
     std::iter::from_fn(move || {
         loop {
-            let start = next_suspect(json, at)?;
+            let start = suspects.find(|&start| start >= at && !is_escaped(json.as_bytes(), start))?;
             let (first, length) = json_char(json, start)?;
             at = start + length;
             if first == ESCAPE && !is_harmless_sequence(json, at) {
@@ -80,33 +81,38 @@ pub(crate) fn hidden_runs(json: &str) -> impl Iterator<Item = HiddenRun> {
     })
 }
 
-/// The next escape character or invisible one, raw or as a `\u` escape.
-fn next_suspect(json: &str, mut at: usize) -> Option<usize> {
-    static STARTS: LazyLock<Anchors> = LazyLock::new(|| {
-        let first_two_bytes = |c: char| c.to_string().as_bytes()[..2].to_vec();
-        let all = ('\0'..='\u{ffff}').chain('\u{e0000}'..='\u{e0fff}');
-        let mut starts = Vec::from_iter(all.filter(|&c| is_invisible(c)).map(first_two_bytes));
-        starts.dedup();
-        starts.push(br"\u".into());
-        Anchors::new(&starts)
-    });
-    let bytes = json.as_bytes();
-    loop {
-        at = STARTS.find(bytes, at)?.start();
-        // Text that is all escapes is not searched anew for each.
-        loop {
-            let Some((c, length)) = json_char(json, at).filter(|_| !is_escaped(bytes, at)) else {
-                break at += 1;
-            };
-            if c == ESCAPE || is_invisible(c) {
-                return Some(at);
-            }
-            at += length;
-            if !bytes[at..].starts_with(br"\u") {
-                break;
-            }
-        }
-    }
+/// Searches for the `starts` of the escape character and of each invisible one.
+fn suspect_search(starts: impl Fn(char) -> Vec<Vec<u8>>) -> Anchors {
+    let all = ('\0'..='\u{ffff}').chain('\u{e0000}'..='\u{e0fff}');
+    let starts = BTreeSet::from_iter(all.filter(|&c| c == ESCAPE || is_invisible(c)).flat_map(starts));
+    Anchors::new(&Vec::from_iter(starts))
+}
+
+/// Valid JSON holds no raw character of one byte that is suspect.
+fn raw_starts(c: char) -> Vec<Vec<u8>> {
+    c.to_string().as_bytes().get(..2).map(Vec::from).into_iter().collect()
+}
+
+/// `\u` and two digits, each in either case.
+fn escaped_starts(c: char) -> Vec<Vec<u8>> {
+    let digits = format!("{:04x}", c.encode_utf16(&mut [0; 2])[0]).into_bytes();
+    let [first, second] = [digits[0], digits[1]].map(|digit| [digit, digit.to_ascii_uppercase()]);
+    first.into_iter().flat_map(|first| second.map(|second| vec![b'\\', b'u', first, second])).collect()
+}
+
+/// In order, the places that may hold such a character, raw or as a `\u` escape.
+fn suspects(json: &str) -> impl Iterator<Item = usize> {
+    static RAW: LazyLock<Anchors> = LazyLock::new(|| suspect_search(raw_starts));
+    static ESCAPED: LazyLock<Anchors> = LazyLock::new(|| suspect_search(escaped_starts));
+    let search = |anchors: &'static LazyLock<Anchors>, is_needed: bool| {
+        let hits = is_needed.then(|| anchors.hits(json.as_bytes()));
+        hits.into_iter().flatten().map(|hit| hit.start()).peekable()
+    };
+    let (mut raw, mut escaped) = (search(&RAW, !json.is_ascii()), search(&ESCAPED, has_unicode_escape(json)));
+    std::iter::from_fn(move || {
+        let next_escaped = escaped.peek().copied().unwrap_or(usize::MAX);
+        raw.next_if(|&at| at < next_escaped).or_else(|| escaped.next())
+    })
 }
 
 pub(crate) fn is_invisible(c: char) -> bool {

@@ -52,6 +52,21 @@ fn hiding_characters_become_one_visible_mark() {
 }
 
 #[test]
+fn each_kind_of_hiding_character_is_found_in_each_spelling() {
+    let kinds = "\u{ad}\u{34f}\u{61c}\u{115f}\u{180e}\u{200b}\u{2060}\u{3164}\u{fe00}\u{feff}\u{ffa0}\u{e0041}\u{e0100}";
+    for hiding in kinds.chars() {
+        let escaped: String =
+            hiding.encode_utf16(&mut [0; 2]).iter().map(|unit| format!(r"\u{unit:04x}")).collect();
+        let upper = escaped.to_uppercase().replace('U', "u");
+        for spelling in [hiding.to_string(), upper.replace("FE", "fE"), upper, escaped] {
+            let around = r"日本語 \u65e5 \\u200b ".repeat(9);
+            let json = format!(r#""{around}{}{around}""#, spelling.repeat(8));
+            assert_eq!(neutralise_json(&json), format!("\"{around}\u{fffd}{around}\""), "{spelling}");
+        }
+    }
+}
+
+#[test]
 fn a_flag_cannot_carry_words() {
     let json = &spellings(&format!("🏴{}\u{e007f}", tags("hello")))[0];
     assert_eq!(parsed(&neutralise_json(json)), "🏴\u{fffd}");
