@@ -1,6 +1,9 @@
 //! The edge for clients of 2026-07-28.
 
-use futures_util::{StreamExt, stream::SelectAll};
+use futures_util::{
+    Stream, StreamExt,
+    stream::{self, SelectAll},
+};
 use kanmon_wire::{Capabilities, Frame, Json, Object, Revision, RpcError, meta};
 
 use super::Incoming;
@@ -92,18 +95,26 @@ fn discover<S: Service>(service: &S, caller: &S::Caller) -> Object {
     result
 }
 
-/// As [`answer`], in a future with no room for other methods: there may be many, and for long.
-pub(super) async fn listen_apart<S: Service>(
-    service: std::sync::Arc<S>,
-    id: Json,
-    request: Request<S::Caller>,
-) -> Frame {
-    let outcome =
-        listen(&*service, &id, request).await.map(|result| result.with("resultType", Json::COMPLETE));
-    Frame::Response { id, outcome }
+/// For a connection that has other messages to carry too.
+async fn listen<S: Service>(service: &S, id: &Json, request: Request<S::Caller>) -> Outcome {
+    let outlet = request.notifier.outlet.clone().expect("a listen request has a way back");
+    let mut frames = subscribe(service, id, request).await?;
+    loop {
+        match frames.next().await.expect("the last frame is the response") {
+            Frame::Response { outcome, .. } => return outcome,
+            notification if outlet.send(notification.encode()).await.is_ok() => {}
+            _ => return Err(RpcError::internal("The client left")),
+        }
+    }
 }
 
-async fn listen<S: Service>(service: &S, id: &Json, request: Request<S::Caller>) -> Outcome {
+/// The acknowledgement of a listen request, each change, and then the response. There may be many such
+/// streams, and for long, so it keeps nothing of the request.
+pub(super) async fn subscribe<S: Service>(
+    service: &S,
+    id: &Json,
+    request: Request<S::Caller>,
+) -> Result<impl Stream<Item = Frame> + Unpin + use<S>, RpcError> {
     let filter = request.params.object("notifications");
     let resource_key = Topic::Resource(String::new()).filter_key();
     let uris: Vec<String> = filter.get(resource_key).and_then(|uris| uris.read().ok()).unwrap_or_default();
@@ -129,16 +140,20 @@ async fn listen<S: Service>(service: &S, id: &Json, request: Request<S::Caller>)
         granted.set(resource_key, Json::of(&granted_uris));
     }
 
-    let tagged = |params: Object| params.with("_meta", Object::new().with(meta::SUBSCRIPTION_ID, id.clone()));
-    let outlet = request.notifier.outlet.clone().expect("a listen request has a way back");
-    // They would keep the connection's read buffer alive.
-    drop((request, filter, offered));
-    let mut next =
-        Some(("notifications/subscriptions/acknowledged", Object::new().with("notifications", granted)));
-    while let Some((method, params)) = next
-        && outlet.send(Frame::notification(method, tagged(params)).encode()).await.is_ok()
-    {
-        next = changes.next().await.map(|change| (change.method(), change.params()));
-    }
-    Ok(tagged(Object::new()))
+    let id = id.detached();
+    let acknowledgement =
+        ("notifications/subscriptions/acknowledged", Object::new().with("notifications", granted));
+    let news =
+        stream::iter([acknowledgement]).chain(changes.map(|change| (change.method(), change.params())));
+    Ok(news.map(Some).chain(stream::iter([None])).map(move |news| {
+        let tagged =
+            |params: Object| params.with("_meta", Object::new().with(meta::SUBSCRIPTION_ID, id.clone()));
+        match news {
+            Some((method, params)) => Frame::notification(method, tagged(params)),
+            None => Frame::Response {
+                id: id.clone(),
+                outcome: Ok(tagged(Object::new().with("resultType", Json::COMPLETE))),
+            },
+        }
+    }))
 }

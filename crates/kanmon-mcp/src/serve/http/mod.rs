@@ -149,14 +149,13 @@ impl<S: Service> Endpoint<S> {
             .and_then(|()| current::admit(caller, incoming, outlet));
         let request = request.map_err(|error| (StatusCode::BAD_REQUEST, Frame::error(id.clone(), error)))?;
         drop(headers);
-        let service = self.service.clone();
         if request.method == current::LISTEN {
-            return Ok(answer::current(
-                current::listen_apart(service, id.detached(), request).boxed(),
-                messages,
-            )
-            .await);
+            return Ok(match Box::pin(current::subscribe(&*self.service, &id, request)).await {
+                Ok(frames) => event_stream(frames.map(|frame| sse::message(None, &frame.encode()))),
+                Err(error) => json_response(StatusCode::OK, Frame::error(id, error).encode()),
+            });
         }
+        let service = self.service.clone();
         let work = async move {
             let outcome = current::answer(&*service, &id, request).await;
             Frame::Response { id, outcome }
