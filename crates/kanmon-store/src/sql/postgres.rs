@@ -27,6 +27,9 @@ struct Postgres {
 }
 
 pub(super) fn connect(url: &str, tls: fn() -> Arc<rustls::ClientConfig>) -> Result<Box<dyn Sql>> {
+    // Providers hand out URLs with these modes, which the driver lacks. `require` verifies all they ask for.
+    let url =
+        url.replace("sslmode=verify-full", "sslmode=require").replace("sslmode=verify-ca", "sslmode=require");
     let mut config: Config = url.parse()?;
     config.connect_timeout(Duration::from_secs(5)).tcp_user_timeout(Duration::from_secs(15));
     config.keepalives_idle(Duration::from_secs(15)).application_name("kanmon");

@@ -50,6 +50,19 @@ impl Cluster {
         self.run("pg_ctl stop --wait --mode=immediate");
     }
 
+    /// Restarts it for TLS alone, and returns the file of its certificate, which names 127.0.0.1.
+    #[allow(dead_code, reason = "only the hub's tests can choose whom a process trusts")]
+    pub fn require_tls(&self) -> String {
+        self.run(
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=db \
+             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE \
+             -keyout data/server.key -out data/server.crt && echo 'ssl = on' >>data/postgresql.conf \
+             && echo 'hostssl all all all trust' >data/pg_hba.conf && pg_ctl stop --wait",
+        );
+        self.start();
+        self.folder.join("data/server.crt").display().to_string()
+    }
+
     /// The URL of a new, empty schema.
     pub fn new_url(&self) -> String {
         static MADE: AtomicUsize = AtomicUsize::new(0);

@@ -188,6 +188,28 @@ async fn a_commit_that_only_seemed_to_fail_is_not_made_twice() {
 }
 
 #[tokio::test]
+async fn tls_to_postgres_checks_the_certificate_and_its_name() {
+    let cluster = Cluster::new();
+    let (url, certificate) = (cluster.new_url(), cluster.require_tls());
+    let verified = format!("{url}&sslmode=verify-full");
+    let variables =
+        [("KANMON_DATABASE_URL", &*verified), ("KANMON_SECRET_KEY", KEY), ("SSL_CERT_FILE", &certificate)];
+    let project = Project::with_env(&variables).with_shop(NO_WAIT);
+    let (_hub, agent) = project.start().await;
+    project.run(&["approve", &agent.held("shop__order", "{}").await]);
+    assert_eq!(agent.text("shop__order", "{}").await, "call 1");
+
+    let required = format!("{url}&sslmode=require");
+    let refused = |url: &str, trusted: &str| {
+        let mut command = project.command(&["audit"]);
+        command.env("KANMON_DATABASE_URL", url).env("SSL_CERT_FILE", trusted);
+        failure(command)
+    };
+    assert_says(refused(&required, "/dev/null"), "certificate");
+    assert_says(refused(&required.replace("127.0.0.1", "localhost"), &certificate), "not valid for name");
+}
+
+#[tokio::test]
 async fn the_state_moves_to_postgres_and_is_backed_up_from_there() {
     let mut project = Project::shop(NO_WAIT);
     let (hub, agent) = project.start().await;
