@@ -164,6 +164,7 @@ impl Layout {
         self.frozen.iter().any(|path| path.starts_with(grant))
     }
 
+    #[cfg(target_os = "linux")]
     pub fn has_guarded_grant(&self) -> bool {
         self.write.iter().any(|grant| self.is_guarded(grant))
     }

@@ -11,7 +11,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use libc::{AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW};
+use libc::{AT_FDCWD, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW};
 use rustix::{
     fs::{self, AtFlags, Mode as FileMode, OFlags, RenameFlags},
     io::Errno,
@@ -64,7 +64,7 @@ impl Change {
                     Self::Open(here(0), OFlags::CREATE | OFlags::WRONLY | OFlags::TRUNC, bits(1))
                 }
                 libc::SYS_mkdir => Self::MakeFolder(here(0), bits(1)),
-                libc::SYS_rmdir => Self::Remove(here(0), AT_REMOVEDIR),
+                libc::SYS_rmdir => Self::Remove(here(0), libc::AT_REMOVEDIR),
                 libc::SYS_unlink => Self::Remove(here(0), 0),
                 libc::SYS_rename => Self::Rename(here(0), here(1), 0),
                 libc::SYS_link => Self::Link(here(0), here(1), 0),
