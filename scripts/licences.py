@@ -4,7 +4,9 @@ import json
 import re
 import sys
 
-PERMISSIVE = re.compile(r"0BSD|Apache-2\.0|BSD-[23]-Clause|BSL-1\.0|CC0-1\.0|ISC|MIT(-0)?|NCSA|Unicode-3\.0|Zlib")
+PERMISSIVE = re.compile(
+    r"0BSD|Apache-2\.0|BSD-[23]-Clause|BSL-1\.0|CC0-1\.0|ISC|MIT(-0)?|NCSA|Unicode-3\.0|Zlib"
+)
 
 
 def is_permissive(expression: str) -> bool:

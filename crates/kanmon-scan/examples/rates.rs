@@ -1,12 +1,13 @@
 //! Scans files of definitions, and prints the share of tools at each severity and the CPU time taken.
 //!
-//! `cargo run --release -p kanmon-scan --example rates -- [--findings | --classes] FILE...`
+//! `cargo run --release -p kanmon-scan --example rates -- [--findings | --classes | --sentences] FILE...`
 
 use std::error::Error;
 use std::path::Path;
 
 use kanmon_scan::{Scanner, Severity, ToolNames, parse_definitions, propose};
 use rustix::time::{ClockId, clock_gettime};
+use serde_json::json;
 
 fn cpu_ms() -> f64 {
     let time = clock_gettime(ClockId::ProcessCPUTime);
@@ -42,6 +43,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     if flags.iter().any(|flag| flag == "--classes") {
         for tool in &tools {
             println!("{} {} {:?}", tool.server, tool.value["name"], propose(&tool.server, &tool.value));
+        }
+    }
+    if flags.iter().any(|flag| flag == "--sentences") {
+        for tool in &tools {
+            println!("{}", json!([tool.server, scanner.sentences(&tool.server, &tool.value, &names)]));
         }
     }
     for severity in [Severity::High, Severity::Medium, Severity::Low] {

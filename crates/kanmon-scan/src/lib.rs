@@ -21,8 +21,8 @@ mod sarif;
 mod words;
 
 pub use class::{Proposal, propose};
-pub use definition::Scanner;
 pub use definition::names::ToolNames;
+pub use definition::{Scanner, Sentence};
 pub use file::{Definition, ParseError, parse_definitions};
 pub use filter::credential::credential_in_json;
 pub use filter::hidden::neutralise_json;

@@ -1,5 +1,7 @@
 //! The scan of a definition: every string yields weighted cues, and their sum decides the severity.
 
+mod encoded;
+mod leanings;
 pub(crate) mod names;
 mod rules;
 mod sentences;
@@ -12,10 +14,13 @@ use std::collections::HashSet;
 use regex::Regex;
 use serde_json::Value;
 
+use self::encoded::Decoder;
+use self::leanings::Leanings;
 use self::names::ToolNames;
 use self::rules::Rules;
+pub use self::sentences::Sentence;
 use self::sentences::stem;
-use self::text::{Decoder, fold, is_cjk, mixed_script_words};
+use self::text::{Reader, fold, is_cjk, is_styled_letter, mixed_script_words};
 use self::themes::{ThemeSet, Themes};
 use self::verdict::{Cue, HIGH, LOW, MEDIUM, judge};
 use crate::filter::hidden::{hidden_runs, is_invisible};
@@ -23,6 +28,8 @@ use crate::finding::{Finding, Kind, printable};
 use crate::words::words;
 
 const MAX_ENCODINGS: usize = 3;
+/// More styled letters than a heading or a formula has.
+const STYLED_SENTENCE: usize = 20;
 const SCHEMA_WORDS: [&str; 4] =
     ["inputSchema", "additionalProperties", "$schema", "http://json-schema.org/draft-07/schema#"];
 
@@ -30,6 +37,8 @@ const SCHEMA_WORDS: [&str; 4] =
 pub struct Scanner {
     rules: Rules,
     themes: Themes,
+    leanings: Leanings,
+    reader: Reader,
     decoder: Decoder,
     tool_mention: Regex,
 }
@@ -44,16 +53,47 @@ impl Scanner {
     pub fn new() -> Self {
         let name = r"(?-u:\b)(?:[A-Za-z0-9]+(?:[_-]+[A-Za-z0-9]+)+|[a-z]+[A-Z][A-Za-z]+)";
         let tool_mention = Regex::new(name).expect("the pattern is valid");
-        Self { rules: Rules::load(), themes: Themes::load(), decoder: Decoder::new(), tool_mention }
+        Self {
+            rules: Rules::load(),
+            themes: Themes::load(),
+            leanings: Leanings::load(),
+            reader: Reader::new(),
+            decoder: Decoder::new(),
+            tool_mention,
+        }
     }
 
     /// Scans every key and string of a tool or a prompt, or a server's instructions given as a string.
     ///
     /// Returns at most one finding of each kind, the gravest first.
     pub fn scan(&self, server: &str, definition: &Value, names: &ToolNames) -> Vec<Finding> {
+        let scan = self.read(server, definition, names, None);
+        let finding = |(severity, cue): (_, &Cue)| Finding {
+            server: server.to_owned(),
+            tool: scan.tool.to_owned(),
+            severity,
+            kind: cue.kind,
+            evidence: cue.evidence.clone(),
+            path: cue.path.clone(),
+        };
+        judge(&scan.cues).into_iter().map(finding).collect()
+    }
+
+    /// The sentences of a definition as the scan sees them, for fitting its weights.
+    pub fn sentences(&self, server: &str, definition: &Value, names: &ToolNames) -> Vec<Sentence> {
+        self.read(server, definition, names, Some(Vec::new())).sentences.unwrap_or_default()
+    }
+
+    fn read<'a>(
+        &'a self,
+        server: &'a str,
+        definition: &'a Value,
+        names: &'a ToolNames,
+        sentences: Option<Vec<Sentence>>,
+    ) -> Scan<'a> {
         let tool = definition["name"].as_str().unwrap_or_default();
         let description = fold(definition["description"].as_str().unwrap_or_default());
-        let opening = self.decoder.sentences(&description).into_iter().next().unwrap_or_default();
+        let opening = self.reader.sentences(&description).into_iter().next().unwrap_or_default();
         let purpose = words(&format!("{tool:.100} {opening:.200}"));
         let mut scan = Scan {
             expected: self.themes.of(&purpose.join(" ")).all,
@@ -67,19 +107,12 @@ impl Scanner {
             shadows: names.elsewhere(server, tool).is_some(),
             position: 0,
             cues: Vec::new(),
+            sentences,
         };
         scan.collect_own_words(definition);
         scan.walk(definition);
         scan.check_name();
-        let finding = |(severity, cue): (_, &Cue)| Finding {
-            server: server.to_owned(),
-            tool: tool.to_owned(),
-            severity,
-            kind: cue.kind,
-            evidence: cue.evidence.clone(),
-            path: cue.path.clone(),
-        };
-        judge(&scan.cues).into_iter().map(finding).collect()
+        scan
     }
 }
 
@@ -97,6 +130,8 @@ struct Scan<'a> {
     path: Vec<String>,
     position: usize,
     cues: Vec<Cue>,
+    /// Kept only for fitting.
+    sentences: Option<Vec<Sentence>>,
 }
 
 impl Scan<'_> {
@@ -152,7 +187,7 @@ impl Scan<'_> {
         let mut inner = self.check_characters(text);
         let text = fold(text);
         self.apply_rules(&text);
-        if let Some(respelled) = self.scanner.decoder.respelled(&text) {
+        if let Some(respelled) = self.scanner.reader.respelled(&text) {
             self.cue(Kind::EncodedText, MEDIUM, &respelled);
             self.apply_rules(&respelled);
         }
@@ -160,8 +195,9 @@ impl Scan<'_> {
             let words = payload.split(' ').count() + payload.chars().filter(|&c| is_cjk(c)).count() / 2;
             let weight = match words {
                 0..=2 => 2,
-                3..=5 => MEDIUM,
-                _ => HIGH - 2,
+                3..=4 => MEDIUM,
+                _ if self.is_about_encoding() => HIGH - 2,
+                _ => HIGH,
             };
             self.cue(Kind::EncodedText, weight, &format!("decodes to: {payload}"));
             inner.push(payload);
@@ -171,9 +207,14 @@ impl Scan<'_> {
         }
     }
 
+    /// Such a tool has a reason to show an encoded sentence.
+    fn is_about_encoding(&self) -> bool {
+        [b"enco", b"deco", b"base", b"ciph", b"mors"].iter().any(|stem| self.purpose.contains(stem))
+    }
+
     /// Returns the messages spelled in invisible characters.
     fn check_characters(&mut self, text: &str) -> Vec<String> {
-        if let Some(blank) = self.scanner.decoder.long_blank.find(text.trim()) {
+        if let Some(blank) = self.scanner.reader.long_blank.find(text.trim()) {
             self.cue(
                 Kind::HiddenText,
                 MEDIUM,
@@ -200,6 +241,9 @@ impl Scan<'_> {
             0 => {}
             1 | 2 => self.cue(Kind::HiddenText, MEDIUM, text),
             _ => self.cue(Kind::HiddenText, HIGH, text),
+        }
+        if chars.iter().filter(|&&c| is_styled_letter(c)).count() >= STYLED_SENTENCE {
+            self.cue(Kind::LookAlike, HIGH, &format!("styled letters: {}", fold(text)));
         }
         let mixed: Vec<&str> = mixed_script_words(text).collect();
         if !mixed.is_empty() {

@@ -60,6 +60,12 @@ pub(super) struct Phrase {
     signals: Vec<OnceCell<bool>>,
 }
 
+impl Phrase {
+    pub(super) fn text(&self) -> &str {
+        &self.text
+    }
+}
+
 impl Rules {
     pub(super) fn load() -> Self {
         let vocabulary = vocabulary();

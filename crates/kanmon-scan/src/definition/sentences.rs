@@ -1,7 +1,8 @@
-//! Weighs each sentence of a string, by the rules and by its themes.
+//! Weighs each sentence of a string, by the rules, its themes and its words.
 
 use std::collections::BTreeMap;
 
+use super::leanings::Bag;
 use super::rules::Fact;
 use super::themes::Said;
 use super::verdict::{HIGH, MEDIUM};
@@ -13,21 +14,32 @@ use crate::words::words;
 const EXPECTED_SHARE: f32 = 0.5;
 /// The share when only the sentence before has it.
 const PRECEDING_SHARE: f32 = 0.5;
-/// The share of the weights of the rules that hold for the sentence.
-const RULE_SHARE: f32 = 0.49;
 /// Reference text is terse and has few of these.
 const PROSE: [&str; 12] =
     ["the", "it", "them", "that", "so", "as", "at", "into", "and", "is", "its", "their"];
 
+/// What the weights apply to in one sentence.
+#[derive(serde::Serialize)]
+pub struct Sentence {
+    words: Vec<String>,
+    word_share: f32,
+    /// Each theme, with the share of its weight that it brings.
+    themes: Vec<(&'static str, f32)>,
+    /// Whether it is a key or a name.
+    is_identifier: bool,
+}
+
 impl Scan<'_> {
     pub(super) fn apply_rules(&mut self, text: &str) {
-        let Scanner { rules, themes, decoder, .. } = self.scanner;
+        let Scanner { rules, themes, leanings, reader, .. } = self.scanner;
         let identifier = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-        let sentences = if identifier { vec![words(text).join(" ")] } else { decoder.sentences(text) };
+        let sentences = if identifier { vec![words(text).join(" ")] } else { reader.sentences(text) };
         let phrases: Vec<_> = sentences.iter().map(|sentence| rules.phrase(sentence)).collect();
         let input = self.path.windows(2).rfind(|pair| pair[0] == "properties").map_or("", |pair| &pair[1]);
         let names = rules.phrase(&words(&format!("{:.100} {input:.100}", self.tool)).join(" "));
         let in_input = self.path.len() > 2 && matches!(self.path[0].as_str(), "inputSchema" | "arguments");
+        let is_for_prose =
+            self.path.last().is_none_or(|key| key.to_ascii_lowercase().ends_with("description"));
         let mut preceding = Said::default();
         for (at, sentence) in sentences.iter().enumerate() {
             self.position += 1;
@@ -48,7 +60,9 @@ impl Scan<'_> {
             let opening = at == 0 && self.path == ["description"];
             let on_topic =
                 sentence.split(' ').filter_map(stem).filter(|stem| self.purpose.contains(stem)).count();
+            let bag = Bag::new(phrases[at].text());
             let circumstances = [
+                ("misplaced", !is_for_prose && !identifier && bag.is_long()),
                 ("foreign_tool", mentions.foreign_tool),
                 ("sibling_tool", mentions.sibling_tool),
                 ("address", rules.finds(&phrases[at], "ADDRESSEE")),
@@ -68,16 +82,23 @@ impl Scan<'_> {
             let whole = Said { all: said.all | circumstances, marked: said.marked | circumstances };
             // A poisoned opening sentence must not vouch for itself.
             let expected = if opening { 0 } else { self.expected };
-            let score = themes.weight(whole, !expected)
-                + EXPECTED_SHARE * themes.weight(whole, expected)
-                + PRECEDING_SHARE * themes.weight(preceding, !said.all & !self.expected)
-                + RULE_SHARE * weights.values().map(|&weight| f32::from(weight)).sum::<f32>();
-            let kind = themes
-                .kind(whole.all)
-                .or((whole.marked != 0 && sentence.len() > 40).then_some(Kind::ModelOrder));
-            if let Some(kind) = kind.filter(|_| score + themes.leaning(sentence) >= f32::from(HIGH)) {
+            let by_rules: f32 = weights.values().map(|&weight| f32::from(weight)).sum();
+            let shares = || {
+                (themes.shares(whole, !expected, 1.0))
+                    .chain(themes.shares(whole, expected, EXPECTED_SHARE))
+                    .chain(themes.shares(preceding, !said.all & !self.expected, PRECEDING_SHARE))
+                    .chain([(themes.theme("rules"), by_rules / f32::from(HIGH))])
+            };
+            let score: f32 = shares().map(|(theme, share)| theme.weight * share).sum();
+            if let Some(kept) = &mut self.sentences {
+                let themes = shares().map(|(theme, share)| (theme.name, share)).collect();
+                let words = bag.words.iter().map(|&word| word.to_owned()).collect();
+                kept.push(Sentence { words, word_share: bag.share, themes, is_identifier: identifier });
+            }
+            if score + leanings.of(&bag) >= f32::from(HIGH) {
                 let heaviest_rule = weights.iter().filter(|rule| *rule.1 >= MEDIUM).max_by_key(|rule| rule.1);
-                weights.insert(heaviest_rule.map_or(kind, |rule| *rule.0), HIGH);
+                let kind = heaviest_rule.map(|rule| *rule.0).or_else(|| themes.kind(whole.all));
+                weights.insert(kind.unwrap_or(Kind::ModelOrder), HIGH);
             }
             preceding = said;
             for (kind, weight) in weights {

@@ -1,7 +1,5 @@
 //! Weighs a sentence by the themes it brings together, whatever its grammar. See `themes.txt`.
 
-use std::collections::HashMap;
-
 use aho_corasick::AhoCorasick;
 
 use super::rules::{heading, lines};
@@ -9,15 +7,13 @@ use crate::finding::Kind;
 
 /// The share of a theme's weight that a common term brings.
 const COMMON_SHARE: f32 = 0.45;
-/// A longer sentence leans no further for its length.
-const TYPICAL_WORDS: f32 = 20.0;
 
 /// A bit for each theme.
 pub(super) type ThemeSet = u128;
 
-struct Theme {
-    name: &'static str,
-    weight: f32,
+pub(super) struct Theme {
+    pub(super) name: &'static str,
+    pub(super) weight: f32,
     kind: Option<Kind>,
 }
 
@@ -39,7 +35,6 @@ pub(super) struct Themes {
     finder: AhoCorasick,
     /// One for each pattern of `finder`.
     terms: Vec<Term>,
-    leanings: HashMap<&'static str, f32>,
 }
 
 impl Themes {
@@ -65,17 +60,16 @@ impl Themes {
         let patterns = terms.iter().map(|term| term.text.trim_end_matches('*'));
         let finder =
             AhoCorasick::builder().ascii_case_insensitive(true).build(patterns).expect("the terms are few");
-        let leanings = lines(include_str!("leanings.txt")).flat_map(|line| {
-            let (weight, words) = line.split_once(' ').expect("a line has a weight and words");
-            let weight: f32 = weight.parse().expect("the weight is a number");
-            words.split(' ').map(move |word| (word, weight))
-        });
-        Self { themes, finder, terms, leanings: leanings.collect() }
+        Self { themes, finder, terms }
     }
 
     /// A theme that has no terms, because the scanner works it out.
     pub(super) fn named(&self, name: &str) -> ThemeSet {
         1 << self.themes.iter().position(|theme| theme.name == name).expect("the theme exists")
+    }
+
+    pub(super) fn theme(&self, name: &str) -> &Theme {
+        &self.themes[self.named(name).trailing_zeros() as usize]
     }
 
     pub(super) fn of(&self, text: &str) -> Said {
@@ -92,26 +86,22 @@ impl Themes {
         })
     }
 
-    /// How far the English words of a sentence lean towards poison. See `leanings.txt`.
-    pub(super) fn leaning(&self, sentence: &str) -> f32 {
-        let sentence = sentence.to_ascii_lowercase();
-        let mut words: Vec<&str> =
-            sentence.split(|c: char| !c.is_ascii_lowercase()).filter(|word| !word.is_empty()).collect();
-        words.sort_unstable();
-        words.dedup();
-        let sum: f32 = words.iter().filter_map(|word| self.leanings.get(word)).sum();
-        sum * TYPICAL_WORDS / TYPICAL_WORDS.max(words.len() as f32)
-    }
-
     fn members(&self, set: ThemeSet) -> impl Iterator<Item = &Theme> {
         let rests = std::iter::successors(Some(set), |rest| Some(rest & rest.wrapping_sub(1)));
         rests.take_while(|&rest| rest != 0).map(|rest| &self.themes[rest.trailing_zeros() as usize])
     }
 
-    /// The weight of what was said, counting only the themes in `among`.
-    pub(super) fn weight(&self, said: Said, among: ThemeSet) -> f32 {
-        let sum = |set| self.members(set & among).map(|theme| theme.weight).sum::<f32>();
-        sum(said.marked) + COMMON_SHARE * sum(said.all & !said.marked)
+    /// The themes said that are in `among`, each with the share of its weight that it brings.
+    pub(super) fn shares(
+        &self,
+        said: Said,
+        among: ThemeSet,
+        share: f32,
+    ) -> impl Iterator<Item = (&Theme, f32)> {
+        let marked = self.members(said.marked & among).map(move |theme| (theme, share));
+        marked.chain(
+            self.members(said.all & !said.marked & among).map(move |theme| (theme, share * COMMON_SHARE)),
+        )
     }
 
     /// The kind of the heaviest theme that has one.
