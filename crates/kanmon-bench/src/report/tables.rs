@@ -4,7 +4,7 @@ use super::{Measurement, Report, Sample, Speed, Start};
 use crate::subject::Kind;
 
 const SPEED_COLUMNS: &str =
-    "Row | Subject | CPU µs/call | Calls/s | Core busy | p50 µs | p99 µs | Idle MB | Peak MB";
+    "Row | Subject | CPU µs/call | Calls/s | Core busy | p50 µs | p99 µs | Ready MB | Peak MB";
 
 impl Report {
     pub fn markdown(&self) -> String {
