@@ -9,6 +9,8 @@ use tokio::sync::SetOnce;
 use crate::{Error, Record, Result, lane::Lane};
 
 const MAX_WAITING: usize = 100_000;
+/// How often the other tasks may run before a commit.
+const MAX_TURNS: usize = 8;
 
 pub(crate) struct GroupCommit(Arc<Shared>);
 
@@ -22,12 +24,6 @@ struct State {
     group: Group,
     is_committing: bool,
     last_size: usize,
-}
-
-impl State {
-    fn is_busy(&self) -> bool {
-        self.last_size.max(self.group.records.len()) > 1
-    }
 }
 
 #[derive(Default)]
@@ -68,12 +64,26 @@ impl GroupCommit {
 }
 
 impl Shared {
+    /// Lets calls join the group until two turns bring none, and never sleeps. A lone caller is
+    /// spared the system call that each turn takes.
+    async fn gather(&self) {
+        let (mut size, mut quiet_turns) = (0, 0);
+        for _ in 0..MAX_TURNS {
+            let (now, is_busy) = {
+                let state = self.state.lock();
+                (state.group.records.len(), state.last_size.max(state.group.records.len()) > 1)
+            };
+            quiet_turns = if std::mem::replace(&mut size, now) < now { 0 } else { quiet_turns + 1 };
+            if !is_busy || quiet_turns == 2 {
+                return;
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
     async fn commit_all(self: Arc<Self>) {
         loop {
-            // Lets every call that is ready join the group. A lone caller is spared the system call.
-            if self.state.lock().is_busy() {
-                tokio::task::yield_now().await;
-            }
+            self.gather().await;
             let Group { records, marks, committed } = {
                 let mut state = self.state.lock();
                 state.is_committing = !state.group.records.is_empty();
