@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use kanmon_sandbox::Launch;
 
 use crate::error::{At, write};
+use crate::package::name_in;
 use crate::step::{Access, Job};
-use crate::{Error, Locked, Package, Pin, pattern};
+use crate::{Ecosystem, Error, Locked, Package, Pin, pattern};
 
 const VENV: &str = "venv";
 
@@ -39,17 +40,16 @@ pub(crate) async fn resolve(job: &mut Job<'_>) -> Result<Vec<Locked>, Error> {
 pub(crate) async fn install(job: &mut Job<'_>, pin: &Pin) -> Result<(), Error> {
     let python = find_python(job).await?;
     let line = |locked: &Locked| {
-        let marker = if locked.place.is_empty() { String::new() } else { format!(" ; {}", locked.place) };
         format!(
-            "{}=={}{marker} {}\n",
-            locked.name,
-            locked.version,
+            "{} {}\n",
+            exactly(&locked.name, locked),
             locked.integrity.replace("sha256:", "--hash=sha256:")
         )
     };
     // As constraints, the pinned packages are installed only if something really depends on them.
     write(&job.folder.join("pinned.txt"), &pin.packages.iter().map(line).collect::<String>())?;
-    write(&job.folder.join("requested.txt"), &pin.requested.join("\n"))?;
+    let requested: String = pin.requested.iter().map(|request| at_pinned_version(request, pin)).collect();
+    write(&job.folder.join("requested.txt"), &requested)?;
     let venv_python = job.folder.join(VENV).join("bin/python");
     let args = ["venv", VENV, "--quiet", "--no-project", "--python", &python.to_string_lossy()];
     job.run("preparing Python for", "uv", &args, Access::Hosts(&[])).await?;
@@ -59,6 +59,21 @@ pub(crate) async fn install(job: &mut Job<'_>, pin: &Pin) -> Result<(), Error> {
     // packages ship files that do not compile, so the outcome is not checked.
     let compile = ["-c", "import compileall, sys; compileall.compile_dir(sys.prefix + '/lib', quiet=2)"];
     job.run("compiling", &venv_python.to_string_lossy(), &compile, Access::Hosts(&[])).await.map(drop)
+}
+
+fn exactly(name: &str, locked: &Locked) -> String {
+    let marker = if locked.place.is_empty() { String::new() } else { format!(" ; {}", locked.place) };
+    format!("{name}=={}{marker}", locked.version)
+}
+
+/// When it checks hashes, uv wants an exact version in the request itself. The extras stay.
+fn at_pinned_version(request: &str, pin: &Pin) -> String {
+    let with_extras = request.split(['<', '>', '=', '~', '!']).next().unwrap_or(request).trim();
+    let name = name_in(Ecosystem::Pypi, request);
+    let versions = pin.packages.iter().filter(|locked| Some(&locked.name) == name.as_ref());
+    let lines: String = versions.map(|locked| exactly(with_extras, locked) + "\n").collect();
+    // uv then refuses it, for want of a hash.
+    if lines.is_empty() { format!("{request}\n") } else { lines }
 }
 
 pub(crate) fn program(folder: &Path, package: &Package) -> PathBuf {

@@ -133,6 +133,25 @@ async fn a_missing_package_and_a_projects_own_registry_are_explained() {
 }
 
 #[tokio::test]
+async fn a_python_package_installs_however_its_version_is_asked_for() {
+    for entry in [
+        "uvx --from pygments pygmentize",
+        "uvx --from Pygments[plugins]>=2.17,<2.19 --with idna pygmentize",
+        "uvx tabulate@latest",
+    ] {
+        let world = World::new();
+        let (package, installer) = (world.package(line(entry)), world.installer());
+        let pin = installer.resolve(&package).await.unwrap();
+        assert!(pin.packages.iter().all(|locked| locked.integrity.starts_with("sha256:")), "{entry}");
+        assert_eq!(
+            installer.install(&package, &pin).await.err().map(|error| error.to_string()),
+            None,
+            "{entry}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_python_package_with_another_hash_is_refused() {
     let world = World::new();
     let (package, installer) = (world.package(line("uvx pygments==2.18.0")), world.installer());
