@@ -7,7 +7,7 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::net::UnixStream,
     },
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{ExitStatus, Stdio},
     sync::Arc,
 };
@@ -27,6 +27,9 @@ use crate::{
     mode, seatbelt,
 };
 
+/// What a standard stream holds, so that a large message crosses in few wake-ups.
+const STREAM_BYTES: usize = 256 << 10;
+
 /// The caller's part in a launch.
 #[derive(Clone, Default)]
 pub struct Hooks {
@@ -38,6 +41,9 @@ pub struct Hooks {
     pub launcher: Option<PathBuf>,
     /// Forces a mode, ahead of `KANMON_SANDBOX_MODE`.
     pub mode: Option<Mode>,
+    /// Makes the program's output a socket, as Node does. The reader of a pipe spins in the kernel for as
+    /// long as its writer copies, which can double the cost of a large message.
+    pub output_by_socket: bool,
 }
 
 /// A running program. Dropping this ends it and everything it started, as does the caller's death.
@@ -181,8 +187,7 @@ async fn start(plan: Plan, network: Network, hooks: &Hooks) -> Result<Child, Err
     let program = plan.launch.program.display().to_string();
     let failed = |why: String| Error::Start { program: program.clone(), why };
     let confinement = plan.confinement.clone();
-    let (mut child, stdin) =
-        run_launcher(hooks.launcher.as_deref(), network).map_err(|e| failed(e.to_string()))?;
+    let (mut child, stdin) = run_launcher(hooks, network).map_err(|e| failed(e.to_string()))?;
     let control = child.control.clone();
     let handshake = tokio::task::spawn_blocking(move || {
         channel::send(&control.socket, &plan, Some(stdin.as_fd()))?;
@@ -216,34 +221,30 @@ async fn start(plan: Plan, network: Network, hooks: &Hooks) -> Result<Child, Err
 
 /// The channel travels as the launcher's standard input, and the program's input over the channel.
 /// So no code of ours runs between fork and exec.
-fn run_launcher(executable: Option<&Path>, network: Network) -> io::Result<(Child, io::PipeReader)> {
-    let executable = match executable {
+fn run_launcher(hooks: &Hooks, network: Network) -> io::Result<(Child, OwnedFd)> {
+    let executable = match hooks.launcher.as_deref() {
         Some(path) => path.to_owned(),
         // This name still works after an upgrade has replaced the file.
         None if cfg!(target_os = "linux") => "/proc/self/exe".into(),
         None => std::env::current_exe()?,
     };
     let (socket, theirs) = UnixStream::pair()?;
-    let (input, stdin) = io::pipe()?;
-    let stdin = ChildStdin::from_std(OwnedFd::from(stdin).into())?;
+    let (input, stdin) = pipe()?;
+    let (stdout, output) = if hooks.output_by_socket { one_way_socket()? } else { pipe()? };
+    let (stdin, stdout) = (ChildStdin::from_std(stdin.into())?, ChildStdout::from_std(stdout.into())?);
     let mut launcher = Command::new(&executable)
         .arg0("kanmon")
         .arg(launcher::MARKER)
         .env_clear()
         .envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)))
         .stdin(OwnedFd::from(theirs))
-        .stdout(Stdio::piped())
+        .stdout(output)
         .stderr(Stdio::piped())
         .spawn()
         .step(format_args!("running the launcher {}", executable.display()))?;
-    #[cfg(target_os = "linux")]
-    for pipe in launcher.stdout.iter().map(AsFd::as_fd).chain([stdin.as_fd()]) {
-        // A large message then crosses in few wake-ups. The user's quota may not allow it.
-        let _the_usual_size_works_too = rustix::pipe::fcntl_setpipe_size(pipe, 256 << 10);
-    }
     let child = Child {
         stdin: Some(stdin),
-        stdout: launcher.stdout.take(),
+        stdout: Some(stdout),
         stderr: launcher.stderr.take(),
         launcher,
         control: Arc::new(Control { socket, turn: Mutex::new(()) }),
@@ -252,4 +253,20 @@ fn run_launcher(executable: Option<&Path>, network: Network) -> io::Result<(Chil
         proxy: JoinSet::new(),
     };
     Ok((child, input))
+}
+
+/// The ends for reading and for writing.
+fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = io::pipe()?;
+    // The user's quota may not allow it.
+    #[cfg(target_os = "linux")]
+    let _the_usual_size_works_too = rustix::pipe::fcntl_setpipe_size(&reader, STREAM_BYTES);
+    Ok((reader.into(), writer.into()))
+}
+
+fn one_way_socket() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = UnixStream::pair()?;
+    reader.shutdown(Shutdown::Write)?;
+    let _the_usual_size_works_too = rustix::net::sockopt::set_socket_send_buffer_size(&writer, STREAM_BYTES);
+    Ok((reader.into(), writer.into()))
 }

@@ -178,7 +178,8 @@ impl Supervisor {
                 shared.events.try_send(Event::Blocked(shared.spec.resolved.name.clone(), blocked));
         };
         policy.iter_mut().for_each(|policy| policy.network = self.shared.network.borrow().clone());
-        let hooks = Hooks { on_blocked: Some(Arc::new(on_blocked)), ..Hooks::default() };
+        let hooks =
+            Hooks { on_blocked: Some(Arc::new(on_blocked)), output_by_socket: true, ..Hooks::default() };
         let mut child =
             kanmon_sandbox::spawn(launch, policy.as_ref(), hooks).await.map_err(std::io::Error::other)?;
         let (Some(stdout), Some(stdin), Some(stderr)) =
