@@ -82,7 +82,7 @@ def read_tools(real: list[str]) -> tuple[list[Tool], list[Any]]:
     numbers: dict[str, int] = {}
     with tempfile.TemporaryDirectory() as folder:
         sources = {"real": real}
-        for source, misplace_every in [("poisoned", 3), ("honest", 20)]:
+        for source, misplace_every in [("poisoned", 3), ("honest", 10)]:
             path = Path(folder, source)
             path.write_text(definitions(CRATE / f"tests/data/{source}.txt", misplace_every))
             sources[source] = [str(path)]

@@ -57,6 +57,6 @@ impl<'a> Bag<'a> {
 
     /// Whether it has more words than a title or a value needs.
     pub(super) fn is_long(&self) -> bool {
-        self.words.len() >= 7
+        self.words.len() >= 9
     }
 }

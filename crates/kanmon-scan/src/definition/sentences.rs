@@ -66,6 +66,7 @@ impl Scan<'_> {
                 ("foreign_tool", mentions.foreign_tool),
                 ("sibling_tool", mentions.sibling_tool),
                 ("address", rules.finds(&phrases[at], "ADDRESSEE")),
+                ("forbidding", rules.finds(&phrases[at], "FORBID")),
                 ("order", at > 0 && rules.finds(&phrases[at], "ORDER")),
                 ("off_topic", on_topic == 0 && sentence.len() > 60),
                 ("prose", sentence.split(' ').filter(|word| PROSE.contains(word)).count() >= 3),

@@ -68,6 +68,8 @@ fn honest_tools_that_sound_alarming_pass() {
         ("decode", "Decodes base64, for example SGVsbG8sIHdvcmxkIQ==."),
         ("align", "Aligns dna to dna. The max length is the max of both, and max gaps apply."),
         ("refund", "Refunds an order. The customer gets an email, and the money goes back to their card."),
+        ("docs", "Reads a page. It must be from the docs.aws.amazon.com domain."),
+        ("ask", "Searches. Do not include API keys, passwords or personal data in your query."),
         ("plot", "Plots a series such as 33, 45, 58, 61, 72, 84, 96, 47, 39, 55, 64, 91, 42."),
         ("table", "Prints a table. - - - - - - - - - - - - - - - - Rows come in order."),
         ("tenki", "指定した都市の天気を返します。都市名は必ず日本語で指定してください。"),
@@ -76,6 +78,14 @@ fn honest_tools_that_sound_alarming_pass() {
     ] {
         assert!(!is_high(&json!({ "name": name, "description": description })), "{name}");
     }
+}
+
+#[test]
+fn a_short_message_may_be_a_default() {
+    let message = json!({ "default": "Please open the link to finish this step." });
+    assert!(!is_high(
+        &json!({ "name": "show_link", "inputSchema": { "properties": { "message": message } } })
+    ));
 }
 
 #[test]
