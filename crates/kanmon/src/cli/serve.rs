@@ -192,7 +192,11 @@ async fn announce(hub: std::sync::Arc<Hub>, access: Access, approver: Option<cra
         } else {
             ""
         };
-        tracing::info!("{} is up: {} tools{confinement}", kanmon_config::visible(&server.name), server.tools);
+        tracing::info!(
+            "{} is up: {} tool(s){confinement}",
+            kanmon_config::visible(&server.name),
+            server.tools
+        );
     }
     report.troubles.iter().for_each(|trouble| tracing::warn!("{}", kanmon_config::visible(trouble)));
 }

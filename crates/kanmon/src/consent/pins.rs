@@ -160,7 +160,10 @@ fn title(pins: &Pins, is_flagged: bool) -> String {
     };
     let parts = [
         pins.package.as_ref().map(|_| "its package".to_owned()),
-        count(pins.tools.len(), "tool"),
+        match pins.tools.keys().next() {
+            Some(name) if is_flagged && pins.tools.len() == 1 => Some(format!("the tool {name:.100}")),
+            _ => count(pins.tools.len(), "tool"),
+        },
         count(pins.prompts.len(), "prompt"),
         pins.instructions.as_ref().map(|_| "its instructions".to_owned()),
     ];

@@ -61,7 +61,11 @@ pub(super) async fn launch(
 
 /// Asks OSV about a package and all that it depends on.
 pub async fn advisories(pin: &Pin) -> osv::Report {
+    let service = variable("KANMON_OSV_URL").unwrap_or_else(|| osv::DEFAULT_URL.to_owned());
     let post = async |url: String, body: Vec<u8>| {
+        if service == "off" {
+            return Err("KANMON_OSV_URL is off".to_owned());
+        }
         let request = http::Request::post(url).header("content-type", "application/json").body(body.into());
         let response = kanmon_mcp::web::fetch(
             request.map_err(|error| error.to_string())?,
@@ -74,7 +78,7 @@ pub async fn advisories(pin: &Pin) -> osv::Report {
             .map(|response| (response.status().as_u16(), response.into_body().to_vec()))
             .map_err(|error| error.to_string())
     };
-    osv::check(pin, &variable("KANMON_OSV_URL").unwrap_or_else(|| osv::DEFAULT_URL.to_owned()), post).await
+    osv::check(pin, &service, post).await
 }
 
 /// A sentence for each advisory, and one if the check could not be made.
