@@ -73,13 +73,10 @@ pub(crate) async fn write(
     mut writer: impl AsyncWrite + Unpin,
     mut messages: mpsc::Receiver<Bytes>,
 ) -> io::Result<()> {
-    let (mut batch, mut was_busy) = (Vec::new(), false);
+    let mut batch = Vec::new();
     while let Some(first) = messages.recv().await {
-        // Lets the tasks that are ready add their messages. A lone caller is spared the system call.
-        if was_busy || !messages.is_empty() {
-            tokio::task::yield_now().await;
-        }
-        was_busy = !messages.is_empty();
+        // Lets the tasks that are ready add their messages.
+        tokio::task::yield_now().await;
         for message in std::iter::once(first).chain(std::iter::from_fn(|| messages.try_recv().ok())) {
             if batch.len() + message.len() > READ_BYTES {
                 writer.write_all_buf(&mut Buf::chain(batch.as_slice(), message)).await?;

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use kanmon_gate::flow::{Mark, MarkKind};
 use parking_lot::Mutex;
-use tokio::sync::SetOnce;
+use tokio::{
+    runtime::{Handle, RuntimeFlavor},
+    sync::SetOnce,
+};
 
 use crate::{Error, Record, Result, lane::Lane};
 
@@ -23,7 +26,6 @@ struct Shared {
 struct State {
     group: Group,
     is_committing: bool,
-    last_size: usize,
 }
 
 #[derive(Default)]
@@ -51,7 +53,7 @@ impl GroupCommit {
         let is_first = !std::mem::replace(&mut state.is_committing, true);
         drop(state);
         // A destructor may add a record after the runtime has gone.
-        if is_first && let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        if is_first && let Ok(runtime) = Handle::try_current() {
             runtime.spawn(self.0.clone().commit_all());
         }
         async move {
@@ -64,35 +66,34 @@ impl GroupCommit {
 }
 
 impl Shared {
-    /// Lets calls join the group until two turns bring none, and never sleeps. A lone caller is
-    /// spared the system call that each turn takes.
+    /// Lets the calls that are ready join the group, until two turns bring none. It never sleeps.
     async fn gather(&self) {
-        let (mut size, mut quiet_turns) = (0, 0);
-        for _ in 0..MAX_TURNS {
-            let (now, is_busy) = {
-                let state = self.state.lock();
-                (state.group.records.len(), state.last_size.max(state.group.records.len()) > 1)
-            };
-            quiet_turns = if std::mem::replace(&mut size, now) < now { 0 } else { quiet_turns + 1 };
-            if !is_busy || quiet_turns == 2 {
+        let size = || self.state.lock().group.records.len();
+        let mut quiet_turns = 0;
+        // On several threads, holding answers back leaves the others idle.
+        let is_one_thread = Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread;
+        for _ in 0..if is_one_thread { MAX_TURNS } else { 1 } {
+            let before = size();
+            tokio::task::yield_now().await;
+            let after = size();
+            quiet_turns = if after > before { 0 } else { quiet_turns + 1 };
+            // Each turn takes a system call, which a lone caller is spared.
+            if quiet_turns == 2 || after == 1 {
                 return;
             }
-            tokio::task::yield_now().await;
         }
     }
 
+    fn has_more(&self) -> bool {
+        let mut state = self.state.lock();
+        state.is_committing = !state.group.records.is_empty();
+        state.is_committing
+    }
+
     async fn commit_all(self: Arc<Self>) {
-        loop {
+        while self.has_more() {
             self.gather().await;
-            let Group { records, marks, committed } = {
-                let mut state = self.state.lock();
-                state.is_committing = !state.group.records.is_empty();
-                if !state.is_committing {
-                    return;
-                }
-                state.last_size = state.group.records.len();
-                std::mem::take(&mut state.group)
-            };
+            let Group { records, marks, committed } = std::mem::take(&mut self.state.lock().group);
             let commit = self.writer.append(move |tx| {
                 tx.records = records;
                 marks.iter().try_for_each(|((principal, ..), mark)| tx.mark(principal, mark))
