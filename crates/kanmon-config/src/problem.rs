@@ -97,6 +97,9 @@ fn without_values(line: &str) -> String {
     if HEADER.is_match(line) {
         return line.to_owned();
     }
+    // Only before a quote or a bracket is a bare `=` surely no part of a value, as it is in base64.
+    static TIGHT: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^([a-z_]+)=(["'\[{])(.+)"#));
+    let line = &TIGHT.replace(line, "$1 = $2$3");
     let mut shown = String::new();
     let mut harmless = false;
     for token in TOKEN.captures_iter(line) {

@@ -129,6 +129,12 @@ fn a_report_shows_the_line_without_its_values() {
 }
 
 #[test]
+fn a_report_keeps_a_key_that_has_no_space_after_it() {
+    let report = read("config.toml", "[mcp_servers.s]\ncommand=\"hunter22").problems[0].to_string();
+    assert!(report.contains("2 | command = ***"), "{report}");
+}
+
+#[test]
 fn moving_an_entry_changes_neither_equality_nor_its_serialised_form() {
     let one = entry(r#"{"command": "x"}"#);
     let other = entry("\n\n{\"command\": \"x\"}");

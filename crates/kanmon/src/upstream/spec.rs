@@ -125,21 +125,28 @@ impl Spec {
         Ok((spec, network))
     }
 
-    /// What the system cannot carve out of the server's grants, a sentence each.
+    /// What the system cannot carve out of the server's grants, a sentence for each grant.
     pub fn gaps(&self, mode: kanmon_sandbox::Mode) -> Vec<String> {
-        let describe = |gap: kanmon_sandbox::Conflict| {
+        let describe = |alike: &[kanmon_sandbox::Conflict]| {
+            let gap = &alike[0];
+            let others =
+                alike[1..].iter().map(|other| format!(" The same goes for {}.", other.path.display()));
             let narrower: Vec<String> = (gap.narrower.iter().filter(|path| is_worth_granting(path)).take(8))
                 .map(|path| path.display().to_string())
                 .collect();
             let (path, grant) = (gap.path.display(), gap.grant.display());
             format!(
-                "{path} is hidden from it, but lies inside its grant of {grant}, so {}. Narrower grants for kanmon.toml: {}",
+                "{path} is hidden from it, but lies inside its grant of {grant}, so {}.{} Narrower grants for kanmon.toml: {}",
                 gap.effect,
+                others.collect::<String>(),
                 narrower.join(", ")
             )
         };
         let policy = self.policy.clone().map(|policy| env_files::hide(policy, &self.project.root));
-        policy.iter().flat_map(|policy| kanmon_sandbox::conflicts(policy, mode)).map(describe).collect()
+        let mut gaps: Vec<_> =
+            policy.iter().flat_map(|policy| kanmon_sandbox::conflicts(policy, mode)).collect();
+        gaps.sort_by(|a, b| a.grant.cmp(&b.grant));
+        gaps.chunk_by(|a, b| (&a.grant, &a.effect) == (&b.grant, &b.effect)).map(describe).collect()
     }
 
     /// Where the server points, secrets included.
