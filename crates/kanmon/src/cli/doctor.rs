@@ -77,7 +77,7 @@ impl Doctor {
             ),
         );
         for problem in files.problems.iter().filter(|problem| !problem.is_error()) {
-            findings.add(Level::Warning, problem.render(false).trim_start_matches("warning: ").to_owned());
+            findings.add(Level::Warning, problem.render(false).trim_start_matches("warning: "));
         }
         if !consent.lock.servers.is_empty() && !state.project.lock_file().exists() {
             findings.add(
