@@ -65,11 +65,15 @@ impl Themes {
 
     /// A theme that has no terms, because the scanner works it out.
     pub(super) fn named(&self, name: &str) -> ThemeSet {
-        1 << self.themes.iter().position(|theme| theme.name == name).expect("the theme exists")
+        1 << self.position(name)
     }
 
     pub(super) fn theme(&self, name: &str) -> &Theme {
-        &self.themes[self.named(name).trailing_zeros() as usize]
+        &self.themes[self.position(name)]
+    }
+
+    fn position(&self, name: &str) -> usize {
+        self.themes.iter().position(|theme| theme.name == name).expect("the theme exists")
     }
 
     pub(super) fn of(&self, text: &str) -> Said {

@@ -142,14 +142,16 @@ impl<S: Service> Endpoint<S> {
         caller: S::Caller,
     ) -> Result<Response<Body>, Refusal> {
         let id = incoming.id.clone();
-        let (outlet, messages) =
-            current::may_stream(&incoming).then(|| mpsc::channel(OUTLET_CAPACITY)).unzip();
+        // A subscription is a stream of its own, and needs no queue.
+        let is_subscription = incoming.method == current::LISTEN;
+        let needs_queue = !is_subscription && current::may_stream(&incoming);
+        let (outlet, messages) = needs_queue.then(|| mpsc::channel(OUTLET_CAPACITY)).unzip();
         let request = self
             .check_headers(&headers, &incoming, &caller)
             .and_then(|()| current::admit(caller, incoming, outlet));
         let request = request.map_err(|error| (StatusCode::BAD_REQUEST, Frame::error(id.clone(), error)))?;
         drop(headers);
-        if request.method == current::LISTEN {
+        if is_subscription {
             return Ok(match Box::pin(current::subscribe(&*self.service, &id, request)).await {
                 Ok(frames) => event_stream(frames.map(|frame| sse::message(None, &frame.encode()))),
                 Err(error) => json_response(StatusCode::OK, Frame::error(id, error).encode()),

@@ -17,14 +17,18 @@ fn redact(value: Json, configured: &Redactor, own: &Secrets) -> Json {
     replace(replace(value, |text| configured.redact_json(text)), |text| own.redact_json(text))
 }
 
+/// Also takes out the characters that only serve to hide text.
+fn clean(value: Json, configured: &Redactor, own: &Secrets) -> Json {
+    replace(redact(value, configured, own), neutralise_json)
+}
+
 impl Route {
     pub(super) fn redact(&self, value: Json) -> Json {
         redact(value, &self.snapshot.redactor, &self.instance.secrets)
     }
 
-    /// Also takes out the characters that only serve to hide text.
     pub(super) fn clean(&self, value: Json) -> Json {
-        replace(self.redact(value), neutralise_json)
+        clean(value, &self.snapshot.redactor, &self.instance.secrets)
     }
 
     pub fn clean_text(&self, text: &str) -> String {
@@ -49,9 +53,7 @@ impl Route {
             return self.snapshot.notice_filter.clone();
         }
         let (configured, own) = (self.snapshot.redactor.clone(), self.instance.secrets.clone());
-        Arc::new(move |params| {
-            replace(redact(params.into(), &configured, &own), neutralise_json).members().unwrap_or_default()
-        })
+        Arc::new(move |params| clean(params.into(), &configured, &own).members().unwrap_or_default())
     }
 
     /// The call's arguments for the audit, which takes out the configured secrets itself.
