@@ -61,7 +61,12 @@ fn admit(item: &Json, log: &Log) -> Option<Json> {
     let checked =
         Json::parse(log.redact_json(item.text()), Strictness::Strict).map_err(|error| error.to_string());
     let checked = checked.and_then(|item| {
-        item.read::<serde_json::Value>().map(|_| compact(&item)).map_err(|error| error.to_string())
+        // The scan reads definitions with serde_json, which takes one private key for the JSON inside it.
+        let read: serde_json::Value = item.read().map_err(|error| error.to_string())?;
+        match item.to_value() == Ok(read) {
+            true => Ok(compact(&item)),
+            false => Err("it can be read in two ways".to_owned()),
+        }
     });
     checked
         .map_err(|why| {

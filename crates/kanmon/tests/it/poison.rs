@@ -232,3 +232,16 @@ async fn a_credential_in_outbound_arguments_asks_and_hidden_text_is_neutralised(
     let page = read_page(&agent, &format!("{ordinary} {hidden}\u{202e}")).await;
     assert!(page.starts_with(ordinary) && !page.contains(['\u{E0073}', '\u{202e}']), "{page:?}");
 }
+
+#[tokio::test]
+async fn a_definition_that_the_scan_would_read_differently_is_left_out() {
+    let inner = format!(r#"{{"note":{},"note":"harmless"}}"#, json!(POISON));
+    let mut disguised = tool("add", "Adds two numbers.", "a", true);
+    disguised["_meta"] = json!({ "$serde_json::private::RawValue": inner });
+    let project = Project::new();
+    project.add_scripted("maths", &json!([disguised, tool("echo", "Echoes a text.", "text", true)]));
+    project.trust();
+    let (_hub, agent) = project.start().await;
+    assert_eq!(agent.tools().await, ["maths__echo"]);
+    assert_says(project.run(&["logs", "maths"]), "it can be read in two ways");
+}
